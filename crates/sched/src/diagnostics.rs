@@ -36,8 +36,7 @@ pub fn exit_quietly(status: i32) -> ! {
 }
 
 fn fail(message: Option<&dyn Display>, status: i32) -> ! {
-    // SAFETY: `gettid` has no precondition.
-    let me = unsafe { libc::gettid() };
+    let me = crate::thread::id();
     match FAILING.compare_exchange(0, me, Relaxed, Relaxed) {
         Ok(_) => {
             message.inspect(|message| print(format!("ferry: error: {message}\n").as_bytes()));

@@ -124,8 +124,7 @@ pub struct ThreadNestLock {
 const DEPTH_BITS: u32 = 10;
 
 fn current_thread() -> u32 {
-    // SAFETY: `gettid` has no precondition.
-    unsafe { libc::gettid() as u32 }
+    crate::thread::id() as u32
 }
 
 impl Nestable for ThreadNestLock {

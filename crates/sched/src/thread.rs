@@ -97,20 +97,47 @@ impl Thread {
 /// Enough for a region's code, and no larger than a usual default.
 pub(crate) const EXPLICIT_STACK: usize = 8 << 20;
 
-/// Starts a detached thread. Its stack does not depend on `RLIMIT_STACK`, nor its processors on the caller's place.
+/// Starts a detached thread for the runtime's own work. It takes none of the program's signals, its stack does not
+/// depend on `RLIMIT_STACK`, nor its processors on the caller's place. A process outlives its main thread for as long
+/// as this one runs, so `body` must return when it runs out of work.
 pub fn spawn(name: &CStr, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let stack = settings::get().stack_size().unwrap_or(0).max(EXPLICIT_STACK);
     let is_bound = Thread::existing().is_some_and(|thread| thread.place.get().is_some());
-    let id = start(name, Some(stack), move || {
+    let run = move || {
         if is_bound {
             // Staying in the caller's place is only slower.
             let _ = cpus::confine_this_thread(cpus::at_start());
         }
         body();
-    })?;
+    };
+    let id = with_signals_blocked(|| start(name, Some(stack), run))?;
     // SAFETY: the thread is joinable, and nobody else knows of it.
     unsafe { libc::pthread_detach(id) };
     Ok(())
+}
+
+/// A thread that `start` makes inherits the mask, so it has no moment without it. Faults stay open: the kernel sends
+/// them to the thread that caused them, and kills the process if that thread blocks them.
+pub fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
+    use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    // SAFETY: the sets are initialised before use, and only this thread's mask changes.
+    unsafe {
+        let (mut blocked, mut before) = std::mem::zeroed();
+        libc::sigfillset(&mut blocked);
+        for fault in [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS] {
+            libc::sigdelset(&mut blocked, fault);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
+        let started = start();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        started
+    }
+}
+
+/// The kernel's number for the calling thread. glibc has `gettid` only from 2.30.
+pub fn id() -> libc::pid_t {
+    // SAFETY: the call has no arguments, and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) as libc::pid_t }
 }
 
 /// Starts a joinable thread. Not through `std`, whose threads abort the process when C code calls `pthread_exit`.
