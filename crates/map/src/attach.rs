@@ -1,13 +1,31 @@
 //! Attached pointers: pointers inside mapped data whose device copy leads to their target's device copy.
 
+use smallvec::SmallVec;
+
 use crate::entries::EntryId;
+use crate::pointers::fingerprint;
 use crate::{DeviceAddr, HostAddr, HostRange, Map, Memory, Model, POINTER_BYTES, Plan, Step};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Attachment {
     pub count: u64,
-    /// What the device's copy of the pointer was set to.
+    /// What the device's copy of the pointer was set to, or the fingerprint of its descriptor.
+    sent: u64,
+    descriptor: Option<HostRange>,
+}
+
+/// The host's descriptor, with `value` for the pointer at `at`.
+pub(crate) fn descriptor_with(
+    descriptor: HostRange,
+    at: HostAddr,
     value: DeviceAddr,
+    memory: &impl Memory,
+) -> SmallVec<[u8; 160]> {
+    let mut bytes = SmallVec::from_elem(0, descriptor.len);
+    memory.read_host(descriptor.start, &mut bytes);
+    let slot = bytes.iter_mut().skip(at.offset_from(descriptor.start));
+    slot.zip(value.0.to_ne_bytes()).for_each(|(slot, byte)| *slot = byte);
+    bytes
 }
 
 impl Map {
@@ -34,19 +52,37 @@ impl Map {
         }
     }
 
-    /// A pointer that has a new target is written again, even though it is attached already.
-    pub(crate) fn attach(&mut self, holder: EntryId, at: HostAddr, value: Option<DeviceAddr>, plan: &mut Plan) {
+    /// A pointer that has a new target or new bounds is written again, even though it is attached already.
+    pub(crate) fn attach(
+        &mut self,
+        holder: EntryId,
+        at: HostAddr,
+        value: Option<DeviceAddr>,
+        descriptor: Option<HostRange>,
+        memory: &impl Memory,
+        plan: &mut Plan,
+    ) {
         let entry = &mut self.entries[holder];
         entry.ever_attached = true;
-        let attachment = self.attachments.entry(at).or_insert(Attachment { count: 0, value: DeviceAddr::NULL });
-        if let Some(value) = value.filter(|&value| attachment.count == 0 || value != attachment.value) {
-            attachment.value = value;
-            plan.write_pointer(at, entry.to_device(at), value);
-        }
+        let attachment = self.attachments.entry(at).or_insert(Attachment { count: 0, sent: 0, descriptor });
         attachment.count += 1;
+        let Some(value) = value else { return };
+        let mut send = |start: HostAddr, bytes: &[u8], sent: u64| {
+            if attachment.count == 1 || sent != attachment.sent {
+                (attachment.sent, attachment.descriptor) = (sent, descriptor);
+                plan.write(start, entry.to_device(start), bytes);
+            }
+        };
+        match descriptor {
+            None => send(at, &value.0.to_ne_bytes(), value.0),
+            Some(descriptor) => {
+                let bytes = descriptor_with(descriptor, at, value, memory);
+                send(descriptor.start, &bytes, fingerprint(at, &bytes));
+            }
+        }
     }
 
-    /// Lowers the counter, or zeroes it. At zero the device's copy gets the host's value back.
+    /// Lowers the counter, or zeroes it. At zero the device's copy gets the host's value and bounds back.
     pub(crate) fn detach(
         &mut self,
         holder: EntryId,
@@ -58,10 +94,16 @@ impl Map {
         let Some(attachment) = self.attachments.get_mut(&at) else { return };
         attachment.count = if finalize { 0 } else { attachment.count - 1 };
         if attachment.count == 0 {
-            self.attachments.remove(&at);
+            let descriptor = self.attachments.remove(&at).and_then(|attachment| attachment.descriptor);
             let entry = &mut self.entries[holder];
             entry.sent = 0;
-            plan.write_pointer(at, entry.to_device(at), memory.read_host_pointer(at).untranslated());
+            let value = memory.read_host_pointer(at).untranslated();
+            match descriptor {
+                None => plan.write_pointer(at, entry.to_device(at), value),
+                Some(whole) => {
+                    plan.write(whole.start, entry.to_device(whole.start), &descriptor_with(whole, at, value, memory))
+                }
+            }
         }
     }
 

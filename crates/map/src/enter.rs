@@ -12,7 +12,7 @@ use crate::region::{Held, Hold};
 use crate::tally::Change;
 use crate::{
     Align, Allocation, Block, Clause, Construct, DeviceAddr, Entry, HostAddr, HostRange, Lifetime, Map, MapError,
-    Memory, Model, Motion, Origin, POINTER_BYTES, Place, Plan, RegionId, Request,
+    Memory, Model, Motion, Origin, POINTER_BYTES, Place, Plan, RegionId, Request, Shortfall,
 };
 
 /// Each clause's device address or value. `firstprivate` copies get 0.
@@ -58,7 +58,7 @@ impl Map {
             }
             self.touch(hold.entry.id);
         }
-        self.apply(&changes, plan, |holder, at| region.attached.push((holder, at)));
+        self.apply(&changes, memory, plan, |holder, at| region.attached.push((holder, at)));
         *self.regions.get(&id) = region;
         Ok(id)
     }
@@ -90,7 +90,7 @@ impl Map {
                 }
                 self.touch(id);
             }
-            self.apply(&changes, plan, |_, _| {});
+            self.apply(&changes, memory, plan, |_, _| {});
         }
         self.regions.close(id, scratch);
         outcome
@@ -103,6 +103,8 @@ impl<M: Memory> Entering<'_, M> {
         let outcome = self.place_all().and_then(|pointers| if pointers { self.translate_all(changes) } else { Ok(()) });
         if outcome.is_err() {
             self.undo();
+        } else if !self.map.evicted.is_empty() {
+            self.plan.released.extend(self.map.evicted.drain(..));
         }
         outcome
     }
@@ -125,24 +127,32 @@ impl<M: Memory> Entering<'_, M> {
     fn place_all(&mut self) -> Result<bool, MapError> {
         let clauses = self.construct.clauses;
         let mut has_pointers = false;
+        // The clause of a `class` container's pointer.
+        let mut container = usize::MAX;
         for (index, clause) in clauses.iter().enumerate() {
             let address = match *clause {
                 Clause::Value(value) => DeviceAddr(value),
                 Clause::Private { .. } | Clause::PrivatePointer { .. } => DeviceAddr::NULL,
                 Clause::Data { section, align, motion } if !section.is_empty() => {
                     let present = motion.present && !(motion.always && self.is_present_descriptor(index + 1));
-                    self.place(section, align, Motion { present, ..motion }, Origin::Clause)?
+                    let origin = if index == container { Origin::Compiler } else { Origin::Clause };
+                    self.place(section, align, Motion { present, ..motion }, origin, &clauses[index + 1..])?
                 }
                 Clause::Struct { base, members, align } => {
-                    self.place_struct(base, &clauses[index + 1..][..members.min(clauses.len() - index - 1)], align)?
+                    let members = &clauses[index + 1..][..members.min(clauses.len() - index - 1)];
+                    let origin = self.origin_of_struct(base.span(POINTER_BYTES), members);
+                    if origin == Origin::Compiler {
+                        container = index + 1;
+                    }
+                    self.place_struct(base, members, align, origin)?
                 }
                 Clause::Descriptor { section, align } => {
                     has_pointers = true;
-                    self.place(section, align, Motion::NONE, Origin::Compiler)?
+                    self.place(section, align, Motion::NONE, Origin::Compiler, &[])?
                 }
                 Clause::Pointer { at, .. } if !is_part_of_descriptor(clauses, index, at) => {
                     has_pointers = true;
-                    self.place(at.span(POINTER_BYTES), Align::POINTER, Motion::NONE, Origin::Compiler)?
+                    self.place(at.span(POINTER_BYTES), Align::POINTER, Motion::NONE, Origin::Compiler, &[])?
                 }
                 // These look at what the other clauses map, whatever their order.
                 _ => {
@@ -155,6 +165,7 @@ impl<M: Memory> Entering<'_, M> {
         Ok(has_pointers)
     }
 
+    /// `later` are the clauses after a data clause.
     #[inline(always)]
     fn place(
         &mut self,
@@ -162,8 +173,17 @@ impl<M: Memory> Entering<'_, M> {
         align: Align,
         motion: Motion,
         origin: Origin,
+        later: &[Clause],
     ) -> Result<DeviceAddr, MapError> {
-        let id = match self.map.entries.overlapping(section) {
+        let mut known = self.map.entries.overlapping(section);
+        if let Some(entry) = known.map(|id| &self.map.entries[id]).filter(|entry| entry.origin == Origin::Compiler) {
+            let is_same_kind = origin == Origin::Compiler && entry.host == section && !entry.ever_attached;
+            if !is_same_kind {
+                self.evict_temporaries(section, motion, origin);
+                known = self.map.entries.overlapping(section);
+            }
+        }
+        let id = match known {
             Some(id) => {
                 let entry = &self.map.entries[id];
                 if !(entry.host.covers(section) || motion.implicit && section.covers(entry.host)) {
@@ -172,11 +192,17 @@ impl<M: Memory> Entering<'_, M> {
                 id
             }
             None if motion.present => return Err(MapError::NotPresent(section)),
+            None if next_section(later).is_some_and(|(next, ..)| next.start == section.end()) => {
+                self.create_with_neighbours(section, align, later)?
+            }
             None => {
                 let allocation = self.allocate(section, align)?;
                 self.create(section, allocation, origin)
             }
         };
+        if origin == Origin::Compiler && self.map.entries[id].host == section {
+            self.map.entries[id].pointer = self.memory.read_host_pointer(section.start);
+        }
         let entry = &self.map.entries[id];
         let (address, inside) = (entry.to_device(section.start), section.intersection(entry.host));
         // Data that is new is sent if any of the clauses that name it says so.
@@ -185,6 +211,44 @@ impl<M: Memory> Entering<'_, M> {
         }
         self.hold(id, inside, motion);
         Ok(address)
+    }
+
+    /// Gives one block to new sections that continue one another on the host. libgomp lays a construct's items side by
+    /// side, so a program can map an array in pieces and use it whole. The clauses then count and copy them.
+    fn create_with_neighbours(
+        &mut self,
+        first: HostRange,
+        mut align: Align,
+        mut later: &[Clause],
+    ) -> Result<EntryId, MapError> {
+        let mut sections = SmallVec::<[HostRange; 8]>::from_elem(first, 1);
+        let may_join =
+            |section: HostRange| section.len <= isize::MAX as usize && self.map.link_at(section.start).is_none();
+        if may_join(first) && !self.memory.keeps_items_apart() {
+            while let Some((section, wanted, rest)) = next_section(later)
+                && sections[sections.len() - 1].end() == section.start
+                && may_join(section)
+                && self.map.entries.overlapping(section).is_none()
+            {
+                sections.push(section);
+                (align, later) = (align.max(wanted), rest);
+            }
+        }
+        self.create_together(&sections, align, Origin::Clause)
+    }
+
+    /// Makes entries in one block, at their host distances, and returns the first.
+    fn create_together(&mut self, sections: &[HostRange], align: Align, origin: Origin) -> Result<EntryId, MapError> {
+        let (first, last) = (sections[0], sections[sections.len() - 1]);
+        let whole = first.start.span(last.start.offset_from(first.start).saturating_add(last.len));
+        let Allocation { block, addr } = self.allocate(whole, align)?;
+        let leader = self.create(first, Allocation { block, addr }, origin);
+        for &section in &sections[1..] {
+            let addr = addr.plus(section.start.offset_from(first.start));
+            let id = self.create(section, Allocation { block, addr }, origin);
+            self.map.entries.share_block(id, leader);
+        }
+        Ok(leader)
     }
 
     /// An allocatable that was mapped before it was allocated counts as present, if its data is to be sent anyway.
@@ -198,7 +262,13 @@ impl<M: Memory> Entering<'_, M> {
     }
 
     /// Makes sure that the members have entries, at their host distances. Their own clauses then count and copy them.
-    fn place_struct(&mut self, base: HostAddr, members: &[Clause], align: Align) -> Result<DeviceAddr, MapError> {
+    fn place_struct(
+        &mut self,
+        base: HostAddr,
+        members: &[Clause],
+        align: Align,
+        origin: Origin,
+    ) -> Result<DeviceAddr, MapError> {
         let mut sections: SmallVec<[HostRange; 8]> = SmallVec::new();
         for section in members.iter().filter_map(Clause::section).filter(|section| !section.is_empty()) {
             match sections.last_mut() {
@@ -216,7 +286,11 @@ impl<M: Memory> Entering<'_, M> {
             let known = members.iter().filter_map(Clause::section).find_map(|member| self.map.entry_at(member.start));
             return Ok(known.map_or(base.untranslated(), |entry| entry.to_device(base)));
         };
-        if let Some(known) = self.map.entry_overlapping(HostRange::between(base.min(first.start), last.end())) {
+        let extent = HostRange::between(base.min(first.start), last.end());
+        if self.map.entry_overlapping(extent).is_some_and(|entry| entry.origin == Origin::Compiler) {
+            self.evict_temporaries(extent, Motion::TO, origin);
+        }
+        if let Some(known) = self.map.entry_overlapping(extent) {
             let address = known.to_device(base);
             let is_there =
                 |section| self.map.entry_overlapping(section).is_some_and(|at| at.to_device(base) == address);
@@ -228,15 +302,10 @@ impl<M: Memory> Entering<'_, M> {
         if let Some(section) = members.iter().find_map(must_be_present) {
             return Err(MapError::NotPresent(section));
         }
-        let Allocation { block, addr } = self.allocate(HostRange::between(first.start, last.end()), align)?;
-        let leader = self.create(first, Allocation { block, addr }, Origin::Clause);
-        for &section in &sections[1..] {
-            let addr = addr.plus(section.start.offset_from(first.start));
-            let id = self.create(section, Allocation { block, addr }, Origin::Clause);
-            self.map.entries.share_block(id, leader);
-            if self.construct.model == Model::OpenMp {
-                self.map.entries[id].counted_at = leader;
-            }
+        let leader = self.create_together(&sections, align, origin)?;
+        if self.construct.model == Model::OpenMp {
+            let members: SmallVec<[EntryId; 8]> = self.map.entries.in_block(leader).collect();
+            members.into_iter().for_each(|id| self.map.entries[id].counted_at = leader);
         }
         Ok(self.map.entries[leader].to_device(base))
     }
@@ -252,17 +321,35 @@ impl<M: Memory> Entering<'_, M> {
             return Ok(Allocation { block: Block::default(), addr: base.plus(offset) });
         }
         let request = Request { host, align, lifetime: self.lifetime };
-        let allocation = self.memory.allocate(request).ok_or(MapError::OutOfMemory(host.len))?;
+        let allocation = self.memory.allocate(request).ok_or_else(|| self.out_of_memory(host.len))?;
         if let Some(Place::LinkThrough(pointer)) = link.map(|link| link.place) {
             self.plan.write_pointer(HostAddr::NULL, pointer, allocation.addr.minus(offset));
         }
         Ok(allocation)
     }
 
+    #[cold]
+    fn out_of_memory(&self, len: usize) -> MapError {
+        let made = self.map.entries().filter(|entry| entry.born == self.serial);
+        MapError::OutOfMemory(Shortfall { len, earlier: made.map(|entry| entry.host.len).sum() })
+    }
+
     #[inline(always)]
     fn create(&mut self, host: HostRange, Allocation { block, addr }: Allocation, origin: Origin) -> EntryId {
         let entry = Entry { block, ..Entry::new(host, addr, origin, self.construct.site, self.serial) };
         self.map.entries.insert(entry, self.plan)
+    }
+}
+
+/// The first of `clauses` that takes room on the device, if it may make an entry for data, and the clauses after it.
+#[inline]
+fn next_section(clauses: &[Clause]) -> Option<(HostRange, Align, &[Clause])> {
+    let index = clauses.iter().position(|clause| !matches!(clause, Clause::Value(_) | Clause::Attach { .. }))?;
+    match clauses[index] {
+        Clause::Data { section, align, motion } if !section.is_empty() && !motion.present => {
+            Some((section, align, &clauses[index + 1..]))
+        }
+        _ => None,
     }
 }
 

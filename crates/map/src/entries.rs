@@ -51,6 +51,8 @@ pub struct Entry {
     pub(crate) counted: u64,
     /// A hash of the translated descriptor or pointer that was last sent here.
     pub(crate) sent: u64,
+    /// In an entry of the compiler's: the host's pointer at its start, when a clause last named it.
+    pub(crate) pointer: HostAddr,
     pub(crate) ever_attached: bool,
 }
 
@@ -68,6 +70,7 @@ impl Entry {
             born,
             counted: 0,
             sent: 0,
+            pointer: HostAddr::NULL,
             ever_attached: false,
         }
     }

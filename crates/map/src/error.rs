@@ -15,6 +15,20 @@ impl From<&Entry> for Neighbour {
     }
 }
 
+/// A request for device memory that has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shortfall {
+    pub len: usize,
+    /// What the construct had mapped until then, and has given back.
+    pub earlier: usize,
+}
+
+impl From<usize> for Shortfall {
+    fn from(len: usize) -> Self {
+        Self { len, earlier: 0 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MapError {
     #[error("the section of {section} is only partly mapped")]
@@ -37,8 +51,8 @@ pub enum MapError {
     NotAssociated { addr: HostAddr, neighbour: Neighbour },
     #[error("the section of {0} runs past the end of memory: is its length negative?")]
     Wraps(HostRange),
-    #[error("no room for {0} bytes")]
-    OutOfMemory(usize),
+    #[error("no room for {} bytes", .0.len)]
+    OutOfMemory(Shortfall),
 }
 
 impl MapError {

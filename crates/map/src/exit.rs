@@ -19,8 +19,11 @@ impl Map {
     /// Does nothing for an entry that has left under the region, even if its bytes have been mapped again.
     pub fn end_region(&mut self, id: RegionId, memory: &impl Memory, plan: &mut Plan) -> Result<(), MapError> {
         let mut region = std::mem::take(self.regions.get(&id));
-        let is_lost =
-            |&&(holder, at): &&(Held, _)| holder.is_still_there(&self.entries) && self.attachment_count(at) == 0;
+        let is_lost = |&&(holder, at): &&(Held, _)| {
+            holder.is_still_there(&self.entries)
+                && self.attachment_count(at) == 0
+                && self.entries[holder.id].origin != Origin::Compiler
+        };
         if let Some(&(_, at)) = region.attached.iter().filter(|_| region.model == Model::OpenAcc).find(is_lost) {
             *self.regions.get(&id) = region;
             return Err(MapError::NotAttached(at));
@@ -66,7 +69,12 @@ impl Map {
                 }
                 Clause::Detach { at, finalize } => {
                     detaches = true;
+                    // A temporary that the construct also releases was mapped, if at all, in another frame.
+                    let is_released = |clause: &Clause| matches!(clause, Clause::Data { section, .. } | Clause::Descriptor { section, .. } if section.contains(at));
                     match self.holder_of(at) {
+                        holder
+                            if holder.is_none_or(|id| self.entries[id].origin == Origin::Compiler)
+                                && construct.clauses.iter().any(is_released) => {}
                         None => return Err(MapError::HolderNotPresent(at)),
                         Some(_) if !finalize && self.attachment_count(at) == 0 => {
                             return Err(MapError::NotAttached(at));

@@ -8,6 +8,7 @@ mod address;
 mod attach;
 mod audit;
 mod clause;
+mod descriptor;
 mod enter;
 mod entries;
 mod error;
@@ -18,6 +19,7 @@ mod plan;
 mod pointers;
 mod region;
 mod tally;
+mod temporaries;
 mod update;
 
 use std::collections::BTreeMap;
@@ -27,7 +29,7 @@ pub use audit::AuditError;
 pub use clause::{Align, Clause, Construct, Model, Motion};
 pub use enter::Addresses;
 pub use entries::{Entry, Origin};
-pub use error::{MapError, Neighbour};
+pub use error::{MapError, Neighbour, Shortfall};
 pub use permanent::{Place, Variable};
 pub use plan::{Allocation, Block, Lifetime, Memory, Note, Plan, Request, Step};
 pub use region::RegionId;
@@ -46,6 +48,8 @@ pub struct Map {
     attachments: BTreeMap<HostAddr, attach::Attachment>,
     /// `declare target link` variables by their start, mapped or not.
     links: BTreeMap<HostAddr, Variable>,
+    /// The blocks of evicted temporaries, until a construct succeeds and its plan releases them.
+    evicted: Vec<Block>,
     /// Numbers the constructs from 1, so that an entry can tell which one made it and which last counted it.
     serial: u64,
     auditor: Option<audit::Auditor>,

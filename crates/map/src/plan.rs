@@ -39,6 +39,10 @@ pub trait Memory {
     fn release(&mut self, block: Block);
     /// Reads a pointer or a descriptor that a clause names.
     fn read_host(&self, from: HostAddr, into: &mut [u8]);
+    /// Whether each item needs a block of its own, so that a checker sees an access run from one into the next.
+    fn keeps_items_apart(&self) -> bool {
+        false
+    }
 
     fn read_host_pointer(&self, at: HostAddr) -> HostAddr {
         let mut bytes = [0; POINTER_BYTES];

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hasher};
 use smallvec::SmallVec;
 
 use crate::clause::is_part_of_descriptor;
+use crate::descriptor;
 use crate::enter::Entering;
 use crate::entries::EntryId;
 use crate::region::Held;
@@ -19,6 +20,7 @@ pub(crate) enum PointerChange {
         holder: EntryId,
         at: HostAddr,
         value: Option<DeviceAddr>,
+        descriptor: Option<HostRange>,
     },
     Sent {
         holder: EntryId,
@@ -28,18 +30,27 @@ pub(crate) enum PointerChange {
 
 pub(crate) type PointerChanges = SmallVec<[PointerChange; 4]>;
 
+/// Tells whether a translated descriptor is the one that was last sent.
+pub(crate) fn fingerprint(at: HostAddr, bytes: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write_usize(at.0);
+    hasher.write(bytes);
+    hasher.finish()
+}
+
 impl Map {
     #[inline]
     pub(crate) fn apply(
         &mut self,
         changes: &[PointerChange],
+        memory: &impl Memory,
         plan: &mut Plan,
         mut attached: impl FnMut(Held, HostAddr),
     ) {
         for change in changes {
             match *change {
-                PointerChange::Attach { holder, at, value } => {
-                    self.attach(holder, at, value, plan);
+                PointerChange::Attach { holder, at, value, descriptor } => {
+                    self.attach(holder, at, value, descriptor, memory, plan);
                     attached(Held::new(&self.entries, holder), at);
                 }
                 PointerChange::Sent { holder, hash } => self.entries[holder].sent = hash,
@@ -76,6 +87,10 @@ impl<M: Memory> Entering<'_, M> {
                 Clause::Descriptor { section, .. } => {
                     let is_inside = |clause: &&Clause| matches!(clause, Clause::Pointer { at, .. } | Clause::AlwaysPointer { at, .. } if section.contains(*at));
                     let inside = clauses[index + 1..].iter().take_while(is_inside).count();
+                    if inside == 0 && self.attaches_in(section) {
+                        // It goes with its pointer.
+                        continue;
+                    }
                     self.send_translated(section, &clauses[index + 1..][..inside], changes)?
                 }
                 Clause::Pointer { at, .. } | Clause::AlwaysPointer { at, .. } => {
@@ -160,10 +175,7 @@ impl<M: Memory> Entering<'_, M> {
                 slot.copy_from_slice(&translated.0.to_ne_bytes());
             }
         }
-        let mut hasher = DefaultHasher::new();
-        hasher.write_usize(section.start.0);
-        hasher.write(&bytes);
-        let hash = hasher.finish();
+        let hash = fingerprint(section.start, &bytes);
         if is_new || always || hash != entry.sent {
             self.plan.write(section.start, address, &bytes);
             changes.push(PointerChange::Sent { holder, hash });
@@ -191,7 +203,8 @@ impl<M: Memory> Entering<'_, M> {
             }
             None => return Err(MapError::TargetNotPresent { at, target: pointer.plus(bias) }),
         };
-        changes.push(PointerChange::Attach { holder, at, value });
+        let descriptor = descriptor::of_pointer(at, self.construct.clauses, self.map.entries[holder].host, self.memory);
+        changes.push(PointerChange::Attach { holder, at, value, descriptor });
         Ok(self.map.entries[holder].to_device(at))
     }
 

@@ -1,6 +1,7 @@
 //! `update`: copies without a change to any count.
 
-use crate::{Clause, Construct, Map, MapError, Memory, Model, Note, Plan};
+use crate::attach::descriptor_with;
+use crate::{Clause, Construct, Map, MapError, Memory, Model, Note, POINTER_BYTES, Plan, descriptor};
 
 impl Map {
     /// Absent data is an error only with [`crate::Motion::present`]. After an error `plan` is empty.
@@ -44,7 +45,14 @@ impl Map {
                     if let Some(holder) = self.holder_of(at)
                         && let Some(value) = self.translate(memory.read_host_pointer(at), bias)
                     {
-                        plan.write_pointer(at, self.entries[holder].to_device(at), value);
+                        let entry = &self.entries[holder];
+                        let whole = descriptor::of_pointer(at, construct.clauses, entry.host, memory);
+                        let whole = whole.unwrap_or(at.span(POINTER_BYTES));
+                        plan.write(
+                            whole.start,
+                            entry.to_device(whole.start),
+                            &descriptor_with(whole, at, value, memory),
+                        );
                     }
                 }
                 _ => {}

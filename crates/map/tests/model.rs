@@ -3,7 +3,7 @@
 //! Both move real bytes: the map through its plans, the model as the specifications say. So wrong copies show, as well
 //! as wrong counts. The seed is fixed, and `PROPTEST_CASES` asks for more.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ferry_map::*;
 use plain_model::{Action, BYTES, Item, Plain};
@@ -21,11 +21,13 @@ struct Machine {
     host: [u8; BYTES],
     blocks: BTreeMap<DeviceAddr, Vec<u8>>,
     next: u64,
+    /// If not, neighbours share blocks. The plain model cannot count those, so there is then no limit.
+    keeps_apart: bool,
 }
 
 impl Memory for Machine {
     fn allocate(&mut self, request: Request) -> Option<Allocation> {
-        if self.blocks.len() == MOST_BLOCKS {
+        if self.keeps_apart && self.blocks.len() == MOST_BLOCKS {
             return None;
         }
         self.next += 0x100;
@@ -36,6 +38,10 @@ impl Memory for Machine {
 
     fn release(&mut self, block: Block) {
         assert!(self.blocks.remove(&block.base).is_some(), "{block:?} was released twice");
+    }
+
+    fn keeps_items_apart(&self) -> bool {
+        self.keeps_apart
     }
 
     fn read_host(&self, from: HostAddr, into: &mut [u8]) {
@@ -99,22 +105,24 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn the_map_agrees_with_a_plain_model(actions in prop::collection::vec(plain_model::action(), 1..200)) {
-        let mut plain = Plain::new(MOST_BLOCKS);
-        let mut machine = Machine { host: plain.host, blocks: BTreeMap::new(), next: 0 };
+    fn the_map_agrees_with_a_plain_model(actions in prop::collection::vec(plain_model::action(), 1..200), keeps_apart: bool) {
+        let mut plain = Plain::new(if keeps_apart { MOST_BLOCKS } else { BYTES });
+        let mut machine = Machine { host: plain.host, blocks: BTreeMap::new(), next: 0, keeps_apart };
         let (mut map, mut regions) = (Map::audited(), Vec::new());
         for action in &actions {
             prop_assert_eq!(machine.act(&mut map, &mut regions, action).is_some(), plain.attempt(action), "{:?}", action);
             prop_assert_eq!(map.audit_recent().and(map.audit()), Ok(()));
             prop_assert_eq!(machine.host, plain.host);
-            prop_assert_eq!([map.len(), machine.blocks.len()], [plain.copies.len(); 2]);
+            prop_assert_eq!(map.len(), plain.copies.len());
+            let used: BTreeSet<_> = map.entries().map(|entry| DeviceAddr(entry.device.0 & !0xff)).collect();
+            prop_assert!(machine.blocks.keys().eq(&used) && (!keeps_apart || used.len() == map.len()));
             for copy in &plain.copies {
                 let start = HostAddr(HOST + copy.start);
                 let (entry, tally) = (map.entry_at(start).unwrap().clone(), map.tally_at(start).unwrap());
                 prop_assert_eq!(entry.host, start.span(copy.end - copy.start));
                 prop_assert_eq!((tally.sum(), tally.dynamic as i64), (copy.total, copy.dynamic));
-                let on_device = machine.blocks[&entry.device].iter();
-                prop_assert!(on_device.zip(&plain.device[copy.start..]).all(|(&is, should)| is == should.unwrap_or(0)));
+                let on_device = (0..entry.host.len).map(|offset| *machine.byte(entry.device.plus(offset)));
+                prop_assert!(on_device.zip(&plain.device[copy.start..]).all(|(is, should)| is == should.unwrap_or(0)));
                 prop_assert_eq!(map.entry_at_device(entry.device.plus(1)).map(|found| found.host), Some(entry.host));
             }
         }

@@ -1,7 +1,8 @@
 //! Pools a device's memory, because drivers allocate slowly and fresh pages are slow to touch.
 //!
 //! Small blocks are cut from slabs, one size to a slab. Large ones come from the back end, and are kept for reuse
-//! until there are too many or an allocation fails.
+//! until there are too many or an allocation fails. A GPU's pool stays small, because libraries and other processes
+//! allocate there too, and cannot ask for it back.
 
 use std::collections::BTreeSet;
 
@@ -16,8 +17,11 @@ const PAGE: u64 = 4096;
 const BACKEND_ALIGN: u64 = 256;
 const LARGEST_SMALL: u64 = 32 << 10;
 const SLAB: u64 = 256 << 10;
-/// Spare large blocks may add up to this, or to the most that has been in use if that is more.
+/// On the twin, spare large blocks may add up to this, or to the most that has been in use if that is more.
 const LEAST_SPARE_LIMIT: u64 = 256 << 20;
+/// What a GPU's pool keeps of large blocks, and of slabs that are wholly spare.
+const GPU_SPARE_LARGE: u64 = 64 << 20;
+const GPU_SPARE_SMALL: u64 = 64 << 20;
 
 /// Where the heap gets its memory.
 pub(crate) trait Source {
@@ -34,6 +38,8 @@ pub(crate) struct Heap {
     slabs: Vec<(DeviceAddr, u64)>,
     spare_large: BTreeSet<(u64, DeviceAddr)>,
     spare_large_bytes: u64,
+    /// Empty slabs are looked for when the spare bytes that are not in large blocks pass this.
+    spare_small_limit: u64,
     nursery: Nursery,
     in_use: u64,
     most_in_use: u64,
@@ -50,11 +56,16 @@ impl Heap {
             slabs: Vec::new(),
             spare_large: BTreeSet::new(),
             spare_large_bytes: 0,
+            spare_small_limit: if layout == Layout::Packed { GPU_SPARE_SMALL } else { u64::MAX },
             nursery: Nursery::default(),
             in_use: 0,
             most_in_use: 0,
             reserved: 0,
         }
+    }
+
+    pub fn is_guarded(&self) -> bool {
+        self.layout == Layout::Guarded
     }
 
     pub fn in_use(&self) -> u64 {
@@ -100,20 +111,36 @@ impl Heap {
             self.give_back(block, source);
         } else if block.len <= LARGEST_SMALL {
             self.small[(block.len / LINE) as usize].push(block.base);
-        } else if self.spare_large_bytes + block.len <= self.most_in_use.max(LEAST_SPARE_LIMIT) {
-            self.spare_large.insert((block.len, block.base));
-            self.spare_large_bytes += block.len;
+            if self.spare() - self.spare_large_bytes > self.spare_small_limit {
+                self.trim_small(source);
+            }
         } else {
+            self.release_large(block, source);
+        }
+    }
+
+    fn release_large(&mut self, block: Block, source: &(impl Source + ?Sized)) {
+        let limit =
+            if self.layout == Layout::Packed { GPU_SPARE_LARGE } else { self.most_in_use.max(LEAST_SPARE_LIMIT) };
+        if block.len > limit {
+            return self.give_back(block, source);
+        }
+        if self.spare_large_bytes + block.len > limit {
             // What has been lying here is of sizes that the program no longer asks for.
             self.trim_large(source);
-            self.spare_large.insert((block.len, block.base));
-            self.spare_large_bytes = block.len;
         }
+        self.spare_large.insert((block.len, block.base));
+        self.spare_large_bytes += block.len;
     }
 
     /// Gives back every spare large block and every slab that is wholly spare.
     pub fn trim(&mut self, source: &(impl Source + ?Sized)) {
         self.trim_large(source);
+        self.trim_small(source);
+    }
+
+    #[cold]
+    fn trim_small(&mut self, source: &(impl Source + ?Sized)) {
         self.small.iter_mut().for_each(|spare| spare.sort_unstable());
         for (base, size) in std::mem::take(&mut self.slabs) {
             let spare = &mut self.small[(size / LINE) as usize];
@@ -124,6 +151,12 @@ impl Heap {
             } else {
                 self.slabs.push((base, size));
             }
+        }
+        if self.layout == Layout::Packed {
+            // What is left lies between live blocks. The next look comes when enough more is spare, or half of the rest.
+            let left = self.spare() - self.spare_large_bytes;
+            let in_slabs = (self.slabs.len() as u64 * SLAB).saturating_sub(left);
+            self.spare_small_limit = GPU_SPARE_SMALL.max(left + GPU_SPARE_SMALL.min(in_slabs / 2));
         }
     }
 
@@ -341,6 +374,19 @@ mod tests {
             heap.release(pooled.block, &device);
         }
         assert!(heap.allocate(request(0, 8 << 20, 3, Lifetime::Open), &device).unwrap().is_some());
+    }
+
+    #[test]
+    fn a_gpus_pool_stays_small_whatever_has_been_freed() {
+        const CAPACITY: u64 = 16 << 30;
+        for (len, count) in [(10 << 30, 1), (20 << 20, 400), (16 << 10, 50_000)] {
+            let (mut heap, device) = (Heap::new(Layout::Packed, u64::MAX), device(CAPACITY));
+            let mut allocate = |_| heap.allocate(request(0, len, 3, Lifetime::Open), &device).unwrap().unwrap().block;
+            let blocks: Vec<_> = (0..count).map(&mut allocate).collect();
+            // Every slab keeps a live block until late.
+            (0..count).for_each(|index| heap.release(blocks[index * 7919 % count], &device));
+            assert!(CAPACITY - device.free.get() <= GPU_SPARE_LARGE, "{count} blocks of {len} bytes");
+        }
     }
 
     #[test]

@@ -243,10 +243,15 @@ impl Target {
     }
 
     #[cold]
-    pub(crate) fn out_of_memory(&self, len: usize) -> Error {
+    pub(crate) fn out_of_memory(&self, shortfall: impl Into<map::Shortfall>) -> Error {
+        let map::Shortfall { len, earlier } = shortfall.into();
         let in_use = self.state().heap.in_use();
         let error = Error::new(format_args!("{self} is out of memory: there is no room for {len} bytes"))
             .note(format_args!("the program has {in_use} of its {} bytes in use", self.capacity));
+        let error = match earlier {
+            0 => error,
+            _ => error.note(format_args!("the directive's earlier items take {earlier} bytes more")),
+        };
         match configured_capacity() {
             Some(_) => error.help("unmap what is no longer needed, or raise FERRY_DEVICE_MEMORY"),
             None => error.help("unmap what is no longer needed, or work on a part of the data at a time"),
@@ -370,6 +375,10 @@ impl Memory for Memories<'_> {
         if let Some(freed) = self.bundles.release(block) {
             self.heap.release(freed.block, self.target);
         }
+    }
+
+    fn keeps_items_apart(&self) -> bool {
+        self.heap.is_guarded()
     }
 
     #[inline]

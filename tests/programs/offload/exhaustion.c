@@ -1,6 +1,7 @@
 // run: FERRY_DEVICE_MEMORY=4M
 // run: FERRY_DEVICE_MEMORY="4 MB" -- mapping_too_much
 // stops: is out of memory: there is no room for 3145728 bytes
+// stops: earlier items take 3145728 bytes more
 // stops: FERRY_DEVICE_MEMORY
 // run: -- negative_length
 // stops: is its length negative?
@@ -9,7 +10,7 @@
 #include <openacc.h>
 
 enum { MB = 1 << 20 };
-static char first[3 * MB], second[3 * MB];
+static char first[3 * MB + 1], second[3 * MB + 1];
 
 static void routines_give_null_and_leave_the_map_intact(void) {
   CHECK(acc_get_property(0, acc_device_not_host, acc_property_memory) == 4 * MB);
@@ -27,7 +28,7 @@ static void routines_give_null_and_leave_the_map_intact(void) {
 }
 
 static void mapping_too_much(void) {
-#pragma omp target enter data map(alloc : first, second)
+#pragma omp target enter data map(alloc : first[:3 * MB], second[:3 * MB])
 }
 
 static void negative_length(void) {
