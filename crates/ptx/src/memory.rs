@@ -141,6 +141,8 @@ pub struct Region {
     pub size: u64,
     pub kind: Kind,
     pub owner: Owner,
+    /// Never that of another region, even one that was at the same address.
+    pub id: u64,
     storage: Storage,
     /// For each page, if the region can be watched.
     watched: Box<[AtomicBool]>,
@@ -258,6 +260,11 @@ impl AddressSpace {
     }
 }
 
+fn new_id() -> u64 {
+    static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
+    NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+}
+
 pub fn allocate(owner: Owner, kind: Kind, size: u64, align: u64) -> Result<Arc<Region>> {
     let is_watchable = inspect::is_on() && matches!(kind, Kind::Watchable | Kind::Variable | Kind::Constant);
     let at_own_address =
@@ -271,7 +278,7 @@ pub fn allocate(owner: Owner, kind: Kind, size: u64, align: u64) -> Result<Arc<R
     } else {
         space.free_address(owner.device, is_watchable, size, align)?
     };
-    Ok(space.insert(Region { start, size, kind, owner, storage, watched }))
+    Ok(space.insert(Region { start, size, kind, owner, id: new_id(), storage, watched }))
 }
 
 /// # Safety
@@ -289,6 +296,7 @@ pub unsafe fn register(owner: Owner, start: NonNull<u8>, size: u64, writable: bo
         size,
         kind: Kind::Registered { writable },
         owner,
+        id: new_id(),
         storage,
         watched: Box::new([]),
     });

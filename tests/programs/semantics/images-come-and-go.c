@@ -1,8 +1,8 @@
 // With -fopenacc, GCC 16 optimises the host's part of a reverse offload away.
 // flags: -fno-openacc
 // Case 37. The library's variable shows that each load starts afresh on the device.
-// GCC's plugin gives each image a table of only its own `indirect` functions.
-// devices: twin ptx cuda
+// A GPU can call across only the images that it has loaded together: see gpu/calls-between-images.c.
+// devices: twin
 // library: parts/library.c
 #pragma omp requires reverse_offload
 #include "check.h"

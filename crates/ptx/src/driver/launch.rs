@@ -94,8 +94,9 @@ entries! {
         let arguments = unsafe { arguments(&parameter_sizes, pointers, extra) }?;
         let (kernel, modules, output) = (item, loaded_in(&context), Default::default());
         let observer = super::inspect::take_observer();
+        let stack_limit = context.stack_limit.load(std::sync::atomic::Ordering::Relaxed);
         let launch =
-            Launch { context, module, kernel, modules, grid, block, dynamic_shared_size, arguments, output, observer };
+            Launch { context, module, kernel, modules, stack_limit, grid, block, dynamic_shared_size, arguments, output, observer };
         current.enqueue(&stream, move || launch.run()).map(drop)
     }
 

@@ -107,6 +107,7 @@ entries! {
             2 => narrow.set(if region.kind.is_host() { 1 } else { 2 }),
             3 => wide.set(address),
             4 if region.kind.is_at_host_address() => wide.set(address),
+            7 => wide.set(region.id),
             8 => narrow.set((region.kind == Kind::Managed).into()),
             9 => narrow.set(region.owner.device as u32),
             11 => wide.set(region.start),

@@ -179,13 +179,38 @@ pub struct LocalStack {
     /// One word of every lane each.
     rows: Vec<Lanes>,
     pub top: u64,
+    /// How far `top` may rise: the context's limit, and the frames that a linker would have added to that.
+    pub room: u64,
 }
 
 impl LocalStack {
+    /// What a call takes at least, for its return address.
+    const CALL_BYTES: u64 = 8;
+
+    /// The driver finds room for the frames that its linker can count. A recursive call is not among them.
+    pub fn push_frame(&mut self, size: u64, align: u64, is_recursive: bool) -> Step<u64> {
+        if is_recursive {
+            self.room = self.room.saturating_sub(Self::CALL_BYTES);
+            if self.room == 0 {
+                return Self::overflow();
+            }
+        } else {
+            self.room = (self.room + (self.top.next_multiple_of(align) - self.top)).saturating_add(size);
+        }
+        self.push(size, align)
+    }
+
+    fn overflow<T>() -> Step<T> {
+        fault(Error::StackOverflow, None, "nested calls or `alloca` took a thread's stack past CU_LIMIT_STACK_SIZE")
+    }
+
     pub fn push(&mut self, size: u64, align: u64) -> Step<u64> {
         let start = self.top.next_multiple_of(align);
         if start.saturating_add(size) > LOCAL_MEMORY {
             return fault(Error::StackOverflow, None, format!("a thread's stack grew past {LOCAL_MEMORY} bytes"));
+        }
+        if start + size > self.room {
+            return Self::overflow();
         }
         self.top = start + size;
         let rows = self.top.div_ceil(8) as usize;

@@ -26,8 +26,9 @@ pub struct Launch {
     pub module: Arc<Module>,
     /// The kernel's item in its module.
     pub kernel: usize,
-    /// All that a call through a pointer may reach.
+    /// The context's, to tell a call into another module from a wild one.
     pub modules: Vec<Arc<Module>>,
+    pub stack_limit: u64,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared_size: u32,

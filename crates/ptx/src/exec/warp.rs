@@ -30,8 +30,8 @@ struct Frame<'a> {
     first_slot: usize,
     first_path: usize,
     first_parked: usize,
-    /// The local stack's top before the call.
-    local_top: u64,
+    /// The local stack's top and room before the call.
+    local_before: (u64, u64),
 }
 
 /// How a warp has got to where it is.
@@ -109,6 +109,7 @@ impl<'a> Warp<'a> {
         let threads = self.launch.threads() - self.identity.warp * WARP_SIZE as u32;
         (self.identity.block, self.live) = (block, !u32::MAX.unbounded_shl(threads));
         let arguments: Vec<_> = self.launch.arguments.iter().copied().map(Operand::constant).collect();
+        self.local.room = self.launch.stack_limit;
         self.enter(kernel, self.live, &arguments)
     }
 
@@ -242,10 +243,11 @@ impl<'a> Warp<'a> {
     }
 
     fn call(&mut self, address: u64, arguments: &[Operand]) -> Step {
-        let own = self.frame().callee.module.callee_at(address);
-        let Some(callee) = own.or_else(|| self.launch.modules.iter().find_map(|module| module.callee_at(address)))
-        else {
-            let text = format!("call of {address:#x}, which is not a device function");
+        let Some(callee) = self.frame().callee.module.callee_at(address) else {
+            // On a card it would run with the registers and shared memory that the caller's module has set aside.
+            let is_foreign = self.launch.modules.iter().any(|module| module.callee_at(address).is_some());
+            let what = if is_foreign { "a function of another module" } else { "not a device function" };
+            let text = format!("call of {address:#x}, which is {what}");
             return fault_at(address, Error::InvalidPc, None, text);
         };
         let lanes = self.top().lanes;
@@ -266,8 +268,9 @@ impl<'a> Warp<'a> {
         if end > self.slots.len() {
             self.slots.resize(end, Slot::default());
         }
-        let local_top = self.local.top;
-        let local_base = self.local.push(code.local_size, code.local_align)?;
+        let local_before = (self.local.top, self.local.room);
+        let is_recursive = self.frames.iter().rev().any(|frame| frame.callee.item == callee.item);
+        let local_base = self.local.push_frame(code.local_size, code.local_align, is_recursive)?;
         let (below, slots) = self.slots.split_at_mut(first_slot);
         slots[ZERO as usize].set(0);
         slots[LOCAL_BASE as usize].set(local_base);
@@ -276,14 +279,14 @@ impl<'a> Warp<'a> {
             slot.copy_from(&below[caller.start..], argument);
         }
         let (first_path, first_parked) = (self.paths.len(), self.parked.len());
-        self.frames.push(Frame { callee, lanes, first_slot, first_path, first_parked, local_top });
+        self.frames.push(Frame { callee, lanes, first_slot, first_path, first_parked, local_before });
         self.paths.push(Path { pc: 0, lanes, join: NO_JOIN });
         Ok(())
     }
 
     fn leave(&mut self, scratch: &mut Scratch) {
         let Some(frame) = self.frames.pop() else { return };
-        self.local.top = frame.local_top;
+        (self.local.top, self.local.room) = frame.local_before;
         if self.frames.is_empty() {
             return;
         }

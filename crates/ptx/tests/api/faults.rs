@@ -114,6 +114,25 @@ fn accesses_must_be_aligned() {
 }
 
 #[test]
+fn a_kernel_cannot_call_into_another_module() {
+    let foreign = || {
+        let slot = allocate(8);
+        ok(launch(kernel(".func far { ret; }", "mov.u64 %d0, far; st.u64 [%out], %d0;"), [1, 1], 0, [slot, 0]));
+        read::<u64>(slot, 1)[0]
+    };
+    assert_faults("", "call %in;", foreign, 718, &["a function of another module"]);
+}
+
+#[test]
+fn what_no_linker_can_count_must_fit_the_stack_limit() {
+    assert_faults("", "alloca.u64 %d0, 1032;", || 0, 714, &["CU_LIMIT_STACK_SIZE"]);
+    let twice =
+        ".func again (.param .u32 n) { .local .u8 frame[2000]; .reg .u32 %n; .reg .pred %p; ld.param.u32 %n, [n];
+        setp.ne.u32 %p, %n, 0; @%p call again, (0); }";
+    assert_faults(twice, "call again, (1);", || 0, 714, &["CU_LIMIT_STACK_SIZE"]);
+}
+
+#[test]
 fn control_that_goes_wrong_is_reported() {
     assert_faults("", "trap;", || 0, LAUNCH_FAILED, &["trap"]);
     assert_faults("", "call %in;", || turn as *const () as u64, 718, &["not a device function"]);
