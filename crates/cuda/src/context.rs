@@ -10,7 +10,9 @@ use offload::backend::MemoryUse;
 use offload::{BiasedLock, Result, lock};
 
 use crate::driver::{Driver, Handle, Status, attribute, call};
+use crate::pinned::Pinned;
 use crate::ptx::Ptx;
+use crate::reset::Marker;
 use crate::settings;
 
 pub struct Context {
@@ -28,11 +30,13 @@ pub struct Context {
     put_off: Mutex<Vec<Freed>>,
     /// The lengths of the allocations, by their start.
     blocks: BiasedLock<BTreeMap<DeviceAddr, u64>>,
+    pinned: Mutex<BTreeMap<HostAddr, Pinned>>,
+    marker: Option<Marker>,
 }
 
 enum Freed {
     Device(DeviceAddr),
-    Pinned(HostAddr),
+    Pinned(Pinned),
 }
 
 thread_local! {
@@ -42,7 +46,7 @@ thread_local! {
 
 impl Context {
     /// Uses the context that the program has made current, if that is on this card, and otherwise the primary one.
-    /// It stays for the life of the process.
+    /// It stays for the life of the process, unless the program resets it.
     pub fn open(driver: &'static Driver, number: usize) -> Result<&'static Self> {
         const STACK_SIZE: i32 = 0;
         let (mut card, mut handle, mut current_card) = (0, Handle::default(), -1);
@@ -53,7 +57,9 @@ impl Context {
             if handle.0.is_null() || call!(driver, cuCtxGetDevice(&mut current_card)).is_err() || current_card != card {
                 call!(driver, cuDevicePrimaryCtxRetain(&mut handle, card))?;
             }
+            call!(driver, cuCtxSetCurrent(handle))?;
         }
+        CURRENT.set(handle);
         let context = Box::leak(Box::new(Self {
             driver,
             number,
@@ -65,6 +71,8 @@ impl Context {
             calling_kernels: RwLock::new(()),
             put_off: Mutex::default(),
             blocks: BiasedLock::default(),
+            pinned: Mutex::default(),
+            marker: Marker::new(driver),
         }));
         if let Some(bytes) = settings::get().native_stack_bytes {
             // SAFETY: takes only numbers.
@@ -75,10 +83,19 @@ impl Context {
 
     /// Makes the context current on this thread.
     pub fn enter(&self) -> Result<&'static Driver> {
-        // SAFETY: the context is never destroyed.
+        // SAFETY: the driver checks the handle, and ferry never destroys it.
         unsafe { call!(self.driver, cuCtxSetCurrent(self.handle)) }?;
         CURRENT.set(self.handle);
         Ok(self.driver)
+    }
+
+    #[inline]
+    pub fn keep_current(&self) -> Result<()> {
+        if CURRENT.get() == self.handle { Ok(()) } else { self.enter().map(drop) }
+    }
+
+    pub fn was_reset(&self) -> bool {
+        self.marker.is_some_and(|marker| marker.is_gone(self.driver))
     }
 
     pub fn has_shut_down(&self) -> bool {
@@ -148,21 +165,27 @@ impl Context {
     }
 
     pub fn release_pinned(&self, addr: HostAddr) {
-        lock(&self.put_off).push(Freed::Pinned(addr));
+        let pinned = lock(&self.pinned).remove(&addr);
+        lock(&self.put_off).extend(pinned.map(Freed::Pinned));
         self.release_put_off();
     }
 
     /// A failure here means a faulted context, which the next real work reports.
     fn release_put_off(&self) {
         let Ok(_no_calling_kernels) = self.calling_kernels.try_write() else { return };
-        for freed in std::mem::take(&mut *lock(&self.put_off)) {
-            // SAFETY: the address is that of an allocation that nothing uses any more.
-            let _ = self.enter().map(|driver| unsafe {
+        let all = std::mem::take(&mut *lock(&self.put_off));
+        // After a reset the addresses may be those of the program's own new allocations.
+        if all.is_empty() || self.was_reset() || self.enter().is_err() {
+            return;
+        }
+        for freed in all {
+            // SAFETY: it is an allocation that nothing uses any more.
+            unsafe {
                 match freed {
-                    Freed::Device(addr) => (driver.cuMemFree_v2)(addr.0),
-                    Freed::Pinned(addr) => (driver.cuMemFreeHost)(addr.as_ptr()),
+                    Freed::Device(addr) => _ = (self.driver.cuMemFree_v2)(addr.0),
+                    Freed::Pinned(pinned) => pinned.release(self.driver),
                 }
-            });
+            }
         }
     }
 
@@ -172,11 +195,10 @@ impl Context {
 
     /// Page-locked host memory, which device code can use too.
     pub fn allocate_pinned(&self, len: usize) -> Result<HostAddr> {
-        const PORTABLE_AND_MAPPED: c_uint = 1 | 2;
-        let mut pointer = std::ptr::null_mut();
-        // SAFETY: `pointer` outlives the call.
-        unsafe { call!(self.enter()?, cuMemHostAlloc(&mut pointer, len, PORTABLE_AND_MAPPED)) }?;
-        Ok(HostAddr::of(pointer))
+        let pinned = Pinned::new(self.enter()?, self.card, len)?;
+        let start = pinned.start;
+        lock(&self.pinned).insert(start, pinned);
+        Ok(start)
     }
 
     pub fn memory_use(&self) -> Result<MemoryUse> {

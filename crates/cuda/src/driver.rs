@@ -20,6 +20,7 @@ pub struct Status(pub c_int);
 
 impl Status {
     pub const OK: Self = Self(0);
+    pub const INVALID_VALUE: Self = Self(1);
     pub const OUT_OF_MEMORY: Self = Self(2);
     pub const DEINITIALIZED: Self = Self(4);
     pub const INVALID_CONTEXT: Self = Self(201);
@@ -50,6 +51,7 @@ pub mod attribute {
     pub const CAPABILITY_MINOR: i32 = 76;
     pub const REGISTERS_PER_MULTIPROCESSOR: i32 = 82;
     pub const PAGEABLE_MEMORY_ACCESS: i32 = 88;
+    pub const HOST_POINTER_FOR_REGISTERED_MEMORY: i32 = 91;
 }
 
 type Pointer = *mut c_void;
@@ -70,7 +72,8 @@ offload::function_table! {
         cuDeviceGetName: fn(*mut c_char, c_int, c_int) -> Status;
         /// An attribute that the driver is too old for is an invalid value, which ferry reads as 0.
         cuDeviceGetAttribute: fn(*mut c_int, c_int, c_int) -> Status;
-        /// The context that CUDA's runtime and libraries use too. It is not made current.
+        /// The context that CUDA's runtime and libraries use too. It is not made current. A reset destroys it
+        /// even while it is retained.
         cuDevicePrimaryCtxRetain: fn(*mut Handle, c_int) -> Status;
         /// Gives null, and success, when the thread has none.
         cuCtxGetCurrent: fn(*mut Handle) -> Status;
@@ -99,7 +102,7 @@ offload::function_table! {
         cuMemHostUnregister: fn(Pointer) -> Status;
         /// May differ from the host's address on a card that cannot use host pointers for registered memory.
         cuMemHostGetDevicePointer_v2: fn(*mut u64, Pointer, c_uint) -> Status;
-        /// An invalid value for host memory that the driver does not know.
+        /// An invalid value for memory that the driver does not know. It needs no context, and buffer IDs are never reused.
         cuPointerGetAttribute: fn(Pointer, c_int, u64) -> Status;
         /// Pinned memory is read in the stream's order, so it must be left alone until the stream has got there.
         /// Pageable memory may be read before the call returns. The device range lies in one allocation.
@@ -228,6 +231,14 @@ impl Driver {
         format!("CUDA Driver {}.{}", version / 1000, version % 1000 / 10)
     }
 
+    /// The name, length and date of the driver's file. They change with every update, and its version only with CUDA's.
+    pub fn build(&self) -> Option<(std::ffi::OsString, u64, std::time::SystemTime)> {
+        let (path, _) = offload::loaded::holder_of(offload::HostAddr(self.cuLinkComplete as usize))?;
+        let path = path.canonicalize().ok()?;
+        let file = path.metadata().ok()?;
+        Some((path.file_name()?.into(), file.len(), file.modified().ok()?))
+    }
+
     /// In the form that libgomp gives it.
     pub fn uid(&self, card: i32) -> Option<CString> {
         let mut bytes = [0; 16];
@@ -246,6 +257,9 @@ impl Driver {
 
     #[cold]
     fn explain(&self, call: &str, status: Status) -> Error {
+        if let Some(error) = crate::reset::explain(self, status) {
+            return error.note(format_args!("{call} failed with error {}", status.0));
+        }
         let mut text = std::ptr::null();
         // SAFETY: on success the driver gives a string that stays.
         let text = unsafe {

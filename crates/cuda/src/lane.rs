@@ -112,7 +112,7 @@ impl CudaLane {
             // An earlier kernel may still be using the old ones.
             if self.stacks.len > 0 {
                 self.stream.finish()?;
-                self.shared.stacks.put_back(std::mem::take(&mut self.stacks));
+                self.shared.stacks.put_back(std::mem::take(&mut self.stacks), self.shared.context);
             }
             self.stacks = self.shared.stacks.take(len, self.shared.context)?.unwrap_or_default();
         }
@@ -233,7 +233,7 @@ impl Transfer for CudaLane {
     fn finish(&mut self) -> Result<()> {
         self.give_up_turn()?;
         if self.stacks.len > LARGEST_OWN_STACKS {
-            self.shared.stacks.put_back(std::mem::take(&mut self.stacks));
+            self.shared.stacks.put_back(std::mem::take(&mut self.stacks), self.shared.context);
         }
         Ok(())
     }

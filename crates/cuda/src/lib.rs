@@ -9,12 +9,17 @@ mod geometry;
 mod indirect;
 mod lane;
 mod link;
+mod merge;
 mod module;
+mod pinned;
 mod ptx;
+mod regions;
+mod reset;
 mod reverse;
 mod settings;
 mod stacks;
 mod stream;
+mod symbols;
 mod turns;
 mod vtables;
 
@@ -102,6 +107,7 @@ impl Device for Gpu {
     }
 
     fn allocate(&self, len: u64) -> Result<Option<DeviceAddr>> {
+        self.shared.stacks.trim_if_large(self.shared.context);
         self.shared.context.allocate_for_data(len)
     }
 
@@ -144,7 +150,20 @@ impl Device for Gpu {
     }
 
     fn has_shut_down(&self) -> bool {
-        self.shared.context.has_shut_down()
+        self.shared.context.has_shut_down() || self.was_reset()
+    }
+
+    fn was_reset(&self) -> bool {
+        self.shared.context.was_reset()
+    }
+
+    fn make_current(&self) -> Result<()> {
+        self.shared.context.enter().map(drop)
+    }
+
+    #[inline]
+    fn keep_current(&self) -> Result<()> {
+        self.shared.context.keep_current()
     }
 
     /// The driver takes everything back when the process ends, and may have done so already.

@@ -13,14 +13,16 @@ use crate::settings;
 pub fn load(context: &Context, objects: &[&[u8]]) -> Result<Handle> {
     let Context { driver, card, .. } = *context;
     let capability = [attribute::CAPABILITY_MAJOR, attribute::CAPABILITY_MINOR].map(|it| driver.attribute(card, it));
-    let slot = Slot::find((
-        objects,
-        driver.version(),
-        driver.name(card),
-        capability,
-        settings::get().optimization,
-        env!("CARGO_PKG_VERSION"),
-    ));
+    let slot = driver.build().and_then(|build| {
+        Slot::find((
+            objects,
+            build,
+            driver.name(card),
+            capability,
+            settings::get().optimization,
+            env!("CARGO_PKG_VERSION"),
+        ))
+    });
     if let Some(module) = slot.as_ref().and_then(Slot::read).and_then(|image| load_linked(context, image).ok()) {
         return Ok(module);
     }

@@ -1,17 +1,20 @@
 //! The images that one card has loaded.
 
 use std::ffi::{CStr, CString};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use map::{DeviceAddr, HostAddr, HostRange, Variable};
+use map::{DeviceAddr, HostAddr, Variable};
 use offload::backend::{ImageChange, Kernel, Transfer};
+use offload::error::Cause;
 use offload::gpu::{self, Icvs, ImageTracker, Nvptx};
-use offload::images::{self, HostTables, Image};
+use offload::images::{self, Image};
 use offload::{Error, Result, lock};
 
 use crate::context::Context;
 use crate::driver::{Handle, Status, attribute, call};
 use crate::lane::CudaLane;
+use crate::merge::{Merged, Renaming};
+use crate::regions::{self, Listed};
 use crate::reverse::Mailbox;
 use crate::vtables::Vtables;
 use crate::{indirect, link};
@@ -42,16 +45,24 @@ impl Entry {
     }
 }
 
+/// What the driver has linked and loaded: one image, or several that may call each other.
 struct Module {
-    image: Arc<Image>,
     context: &'static Context,
     handle: Handle,
+    changing_icvs: Option<DeviceAddr>,
+    mailbox: OnceLock<Arc<Mailbox>>,
+}
+
+struct LoadedImage {
+    image: Arc<Image>,
+    module: Arc<Module>,
+    names: Renaming,
     /// Each region's host function, its kernel's name and dimensions, and the kernel once it has been asked for.
     regions: Vec<(HostAddr, CString, [u32; 3], Option<&'static Entry>)>,
-    variables: Vec<HostRange>,
+    variables: Vec<Variable>,
     indirect: Vec<(HostAddr, DeviceAddr)>,
-    changing_icvs: Option<DeviceAddr>,
-    mailbox: Option<Arc<Mailbox>>,
+    /// The regions that device code can ask the host to run.
+    reverse: Vec<(DeviceAddr, HostAddr)>,
     vtables: Vtables,
     has_live_objects: bool,
 }
@@ -59,7 +70,7 @@ struct Module {
 #[derive(Default)]
 pub struct Modules {
     tracker: ImageTracker,
-    loaded: Mutex<Vec<Module>>,
+    loaded: Mutex<Vec<LoadedImage>>,
 }
 
 impl Modules {
@@ -70,10 +81,10 @@ impl Modules {
 
     pub fn refresh(&self, lane: &mut CudaLane, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
         self.tracker.refresh(images::NVPTX, |images| {
-            let has_gone = |module: &mut Module| !images.iter().any(|image| Arc::ptr_eq(image, &module.image));
-            let gone: Vec<Module> = lock(&self.loaded).extract_if(.., has_gone).collect();
+            let has_gone = |loaded: &mut LoadedImage| !images.iter().any(|image| Arc::ptr_eq(image, &loaded.image));
+            let gone: Vec<LoadedImage> = lock(&self.loaded).extract_if(.., has_gone).collect();
             let is_new =
-                |image: &Arc<Image>| !lock(&self.loaded).iter().any(|module| Arc::ptr_eq(image, &module.image));
+                |image: &Arc<Image>| !lock(&self.loaded).iter().any(|loaded| Arc::ptr_eq(image, &loaded.image));
             let new: Vec<Arc<Image>> = images.into_iter().filter(is_new).collect();
             self.replace(gone, new, lane, publish)
         })
@@ -81,52 +92,73 @@ impl Modules {
 
     fn replace(
         &self,
-        gone: Vec<Module>,
+        gone: Vec<LoadedImage>,
         new: Vec<Arc<Image>>,
         lane: &mut CudaLane,
         publish: &mut dyn FnMut(ImageChange),
     ) -> Result<()> {
-        let mut indirect_changed = gone.iter().any(|module| !module.indirect.is_empty());
-        for module in gone {
-            publish(ImageChange::Unloaded(module.variables.clone()));
-            module.unload(lane)?;
+        let mut changed = Vec::new();
+        for image in gone {
+            publish(ImageChange::Unloaded(image.variables.iter().map(|variable| variable.host).collect()));
+            changed.push(image.unload(lane)?);
         }
         let first_new = lock(&self.loaded).len();
-        let mut new_variables = Vec::new();
-        for image in new {
-            let (module, variables) = Module::load(image, lane)?;
-            lock(&self.loaded).push(module);
-            new_variables.extend(variables);
-            indirect_changed = true;
+        for images in load_all(&new, lane)? {
+            changed.extend(images.first().map(|image| image.module.clone()));
+            lock(&self.loaded).extend(images);
         }
         let loaded = lock(&self.loaded);
-        if indirect_changed {
-            join_indirect_tables(&loaded, lane)?;
-        }
-        loaded[first_new..].iter().try_for_each(|module| module.run_static_functions("ctors", lane))?;
+        changed.iter().try_for_each(|module| module.write_indirect_table(&loaded, lane))?;
+        changed.into_iter().filter_map(Arc::into_inner).try_for_each(Module::unload)?;
+        loaded[first_new..].iter().try_for_each(|image| image.run_static_functions("ctors", lane))?;
+        let new_variables = loaded[first_new..].iter().flat_map(|image| image.variables.iter().copied()).collect();
         drop(loaded);
         // Only now do the variables have their first values, which the checker takes note of.
         lane.finish().map(|()| publish(ImageChange::Loaded(new_variables)))
     }
 
     pub fn destroy_objects(&self, lane: &mut CudaLane) -> Result<()> {
-        lock(&self.loaded).iter_mut().rev().try_for_each(|module| module.destroy_objects(lane))
+        lock(&self.loaded).iter_mut().rev().try_for_each(|image| image.destroy_objects(lane))
     }
 
     pub fn kernel(&self, function: HostAddr) -> Result<Option<&'static Entry>> {
-        lock(&self.loaded).iter_mut().find_map(|module| module.kernel(function).transpose()).transpose()
+        lock(&self.loaded).iter_mut().find_map(|image| image.kernel(function).transpose()).transpose()
     }
 
-    /// A kernel may reach another module's code through an `indirect` function, so it is all of them that it may use.
     pub fn mailboxes(&self) -> Vec<Arc<Mailbox>> {
-        lock(&self.loaded).iter().filter_map(|module| module.mailbox.clone()).collect()
+        let mut all: Vec<_> =
+            lock(&self.loaded).iter().filter_map(|image| image.module.mailbox.get().cloned()).collect();
+        all.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        all
     }
 
-    /// Adds to a fault that it may have been a virtual call which this card cannot make.
+    /// Adds to a fault that it was, or may have been, a call which this card cannot make.
     #[cold]
     pub fn explain(&self, error: Error) -> Error {
+        const APART: &str = "a GPU can call it only from a program or library that has an `indirect` function too, that the \
+            same GCC has built for the same -march, and that was there with it when a device was first used";
+        const TOGETHER: &str = "open such libraries before the first use of the device, or link the program to them";
         let Ok(loaded) = self.loaded.try_lock() else { return error };
-        match loaded.iter().find_map(|module| module.vtables.failure.as_ref()) {
+        let mut indirect =
+            loaded.iter().flat_map(|image| image.indirect.iter().map(move |&(host, _)| (host, &image.module)));
+        let failure = error.failure();
+        let error = match failure.cause {
+            Cause::HostCall(callee) if indirect.any(|(host, _)| host.0 + 1 == callee.0) => {
+                return Error::new("the GPU called an `indirect` function of another program or library")
+                    .with_device_stack(failure.device_stack.clone())
+                    .related("the function is at", callee)
+                    .note(APART)
+                    .help(TOGETHER);
+            }
+            // A card gives no address.
+            Cause::Access(DeviceAddr::NULL)
+                if indirect.any(|(_, module)| loaded.iter().any(|it| !Arc::ptr_eq(module, &it.module))) =>
+            {
+                error.note(format_args!("if it called an `indirect` function of another program or library: {APART}"))
+            }
+            _ => error,
+        };
+        match loaded.iter().find_map(|image| image.vtables.failure.as_ref()) {
             Some(why) => error
                 .note(format_args!("virtual calls fault on this card, which cannot read the host's vtables: {why}")),
             None => error,
@@ -134,94 +166,86 @@ impl Modules {
     }
 }
 
-/// Gives every module one table of all modules' functions. A kernel may be reading the old one, so that is left.
-fn join_indirect_tables(modules: &[Module], lane: &mut CudaLane) -> Result<()> {
-    let pairs: Vec<_> = modules.iter().flat_map(|module| module.indirect.iter().copied()).collect();
-    for module in modules {
-        let (variable, words) = match module.global(c"__gomp_indirect_addr_hmap")? {
-            Some((variable, _)) => (variable, indirect::hash_table(&pairs)),
-            None => match module.global(c"__gomp_indirect_addr_map")? {
-                Some((variable, _)) => (variable, indirect::list(&pairs)),
-                None => continue,
-            },
+/// Returns the images of each new module. GCC translates function pointers only in an image that has `indirect` functions,
+/// so those are linked together, as far as their runtimes agree.
+fn load_all(images: &[Arc<Image>], lane: &mut CudaLane) -> Result<Vec<Vec<LoadedImage>>> {
+    let has_indirect = |image: &Arc<Image>| !image.tables().indirect.is_empty();
+    let has_partners = images.iter().filter(|image| has_indirect(image)).count() > 1;
+    let (mut modules, mut rest) = (Vec::new(), images.iter().collect::<Vec<_>>());
+    while let Some(&first) = rest.first() {
+        let (mut merged, mut members) = (Merged::default(), Vec::new());
+        for image in rest.iter().filter(|image| has_partners && has_indirect(first) && has_indirect(image)) {
+            members.extend(merged.add(&Nvptx::of(image)?).map(|names| (*image, names)));
+        }
+        let units: Vec<&[u8]> = merged.units.iter().map(|unit| &**unit).collect();
+        // Images that the driver will not link together still work apart, except for calls between them.
+        let handle = match (members.len() > 1).then(|| link::load(lane.context(), &units)) {
+            Some(Ok(handle)) => handle,
+            _ => {
+                members = vec![(first, Renaming::default())];
+                link::load(lane.context(), &Nvptx::of(first)?.objects)?
+            }
         };
-        let bytes: Vec<u8> = words.into_iter().flat_map(u64::to_ne_bytes).collect();
-        let table = module.context.allocate(bytes.len() as u64)?;
-        let table = table.ok_or_else(|| Error::new("the GPU has no room for the table of `indirect` functions"))?;
-        lane.write(table, &bytes)?;
-        lane.write(variable, &table.0.to_ne_bytes())?;
+        rest.retain(|image| !members.iter().any(|(member, _)| Arc::ptr_eq(image, member)));
+        modules.push(Module::start(handle, members, lane)?);
     }
-    Ok(())
+    Ok(modules)
 }
 
 impl Module {
-    fn load(image: Arc<Image>, lane: &mut CudaLane) -> Result<(Self, Vec<Variable>)> {
-        let (parts, tables, context) = (Nvptx::of(&image)?, image.tables(), lane.context());
-        if (parts.kernels.len(), parts.variables.len()) != (tables.functions.len(), tables.variables.len()) {
-            return Err(gpu::mismatch("they have different numbers of regions or variables"));
-        }
-        let region =
-            |(&function, &(name, dimensions)): (&HostAddr, &(&CStr, _))| (function, name.into(), dimensions, None);
-        let mut module = Self {
-            image: image.clone(),
-            context,
-            handle: link::load(context, &parts.objects)?,
-            regions: tables.functions.iter().zip(&parts.kernels).map(region).collect(),
-            variables: Vec::new(),
-            indirect: Vec::new(),
-            changing_icvs: None,
-            mailbox: None,
-            vtables: Vtables::expose(context, image.data, &tables.indirect),
-            has_live_objects: true,
-        };
-        let mut variables = Vec::new();
-        for (&host, name) in tables.variables.iter().zip(&parts.variables) {
-            let (addr, len) = module.global(name)?.ok_or_else(|| gpu::mismatch(format_args!("it lacks {name:?}")))?;
-            variables.extend(gpu::variable(host, addr, len, lane)?);
-        }
-        module.variables = variables.iter().map(|variable| variable.host).collect();
-        module.start_runtime(&parts, &tables, lane)?;
-        if images::requirements().reverse_offload() {
-            // Later this would happen under the map's lock, and wait for a kernel that needs that lock to be served.
-            (0..module.regions.len()).try_for_each(|index| module.entry(index).map(drop))?;
-        }
-        Ok((module, variables))
-    }
-
-    /// Fills in the variables of the device's half of libgomp. An image has only those that its code needs.
-    fn start_runtime(&mut self, parts: &Nvptx, tables: &HostTables, lane: &mut CudaLane) -> Result<()> {
-        let context = self.context;
-        if let Some((addr, len)) = self.global(c"__gomp_additional_icvs")?.or(self.global(c"__gomp_device_num")?) {
+    /// Fills in the variables of the device's half of libgomp. A module has only those that its code needs.
+    fn start(handle: Handle, members: Vec<(&Arc<Image>, Renaming)>, lane: &mut CudaLane) -> Result<Vec<LoadedImage>> {
+        let context = lane.context();
+        let mut module = Self { context, handle, changing_icvs: None, mailbox: OnceLock::new() };
+        if let Some((addr, len)) = module.global(c"__gomp_additional_icvs")?.or(module.global(c"__gomp_device_num")?) {
             Icvs::initial(context.number).write(addr, len, lane)?;
-            self.changing_icvs = Some(addr).filter(|_| len == Icvs::BYTES && parts.sets_team_icvs());
+            let sets_icvs = members.iter().any(|(image, _)| Nvptx::of(image).is_ok_and(|parts| parts.sets_team_icvs()));
+            module.changing_icvs = Some(addr).filter(|_| len == Icvs::BYTES && sets_icvs);
         }
-        if let Some((addr, _)) = self.global(c"__nvptx_clocktick")? {
+        if let Some((addr, _)) = module.global(c"__nvptx_clocktick")? {
             let seconds = 1e-3 / f64::from(context.driver.attribute(context.card, attribute::CLOCK_KHZ).max(1));
             lane.write(addr, &seconds.to_ne_bytes())?;
         }
-        let on_device = self.table(c"$offload_ind_func_table", tables.indirect.len(), lane)?;
-        self.indirect = tables.indirect.iter().copied().zip(on_device).collect();
-        if images::requirements().reverse_offload()
-            && let Some((variable, _)) = self.global(c"__gomp_rev_offload_var")?
-        {
-            let on_device = self.table(c"$offload_func_table", tables.functions.len(), lane)?;
-            let mailbox = Mailbox::new(context, gpu::reverse_table(&on_device, &tables.functions))?;
-            lane.write(variable, &mailbox.address().0.to_ne_bytes())?;
-            self.mailbox = Some(Arc::new(mailbox));
+        let has_reverse = images::requirements().reverse_offload();
+        let mailbox_variable = if has_reverse { module.global(c"__gomp_rev_offload_var")? } else { None };
+        let module = Arc::new(module);
+        let load = |(image, names)| {
+            LoadedImage::new(Arc::clone(image), module.clone(), names, mailbox_variable.is_some(), lane)
+        };
+        let images = members.into_iter().map(load).collect::<Result<Vec<_>>>()?;
+        if let Some((variable, _)) = mailbox_variable {
+            let (on_device, on_host): (Vec<_>, Vec<_>) =
+                images.iter().flat_map(|image| image.reverse.iter().copied()).unzip();
+            let mailbox = Arc::new(Mailbox::new(context, gpu::reverse_table(&on_device, &on_host))?);
+            lane.write(variable, &module.mailbox.get_or_init(|| mailbox).address().0.to_ne_bytes())?;
         }
-        Ok(())
+        Ok(images)
     }
 
-    fn table(&self, name: &CStr, count: usize, lane: &mut CudaLane) -> Result<Vec<DeviceAddr>> {
-        let mut words = vec![[0; 8]; count];
-        if count > 0 {
-            let table = self.global(name)?.filter(|&(_, len)| len == 8 * count);
-            lane.read(
-                table.ok_or_else(|| gpu::mismatch(format_args!("{name:?} differs")))?.0,
-                words.as_flattened_mut(),
-            )?;
+    /// Lists the functions of all its images that are still there. A kernel may be reading the old table, so that is left.
+    fn write_indirect_table(self: &Arc<Self>, loaded: &[LoadedImage], lane: &mut CudaLane) -> Result<()> {
+        let own: Vec<_> = loaded.iter().filter(|image| Arc::ptr_eq(&image.module, self)).collect();
+        if own.is_empty() {
+            return Ok(());
         }
-        Ok(words.into_iter().map(|word| DeviceAddr(u64::from_ne_bytes(word))).collect())
+        let pairs: Vec<_> = own.iter().flat_map(|image| image.indirect.iter().copied()).collect();
+        let (variable, words) = match self.global(c"__gomp_indirect_addr_hmap")? {
+            Some((variable, _)) => (variable, indirect::hash_table(&pairs)),
+            None => match self.global(c"__gomp_indirect_addr_map")? {
+                Some((variable, _)) => (variable, indirect::list(&pairs)),
+                None => return Ok(()),
+            },
+        };
+        let bytes: Vec<u8> = words.into_iter().flat_map(u64::to_ne_bytes).collect();
+        let table = self.context.allocate(bytes.len() as u64)?;
+        let table = table.ok_or_else(|| Error::new("the GPU has no room for the table of `indirect` functions"))?;
+        lane.write(table, &bytes)?;
+        lane.write(variable, &table.0.to_ne_bytes())
+    }
+
+    fn unload(self) -> Result<()> {
+        // SAFETY: the program has closed the objects of all its images, so none of its kernels is running.
+        unsafe { call!(self.context.enter()?, cuModuleUnload(self.handle)) }
     }
 
     fn global(&self, name: &CStr) -> Result<Option<(DeviceAddr, usize)>> {
@@ -241,6 +265,76 @@ impl Module {
             status => driver.check("cuModuleGetFunction", status).map(|()| Some(function)),
         }
     }
+}
+
+impl LoadedImage {
+    fn new(
+        image: Arc<Image>,
+        module: Arc<Module>,
+        names: Renaming,
+        calls_host: bool,
+        lane: &mut CudaLane,
+    ) -> Result<Self> {
+        let (parts, tables) = (Nvptx::of(&image)?, image.tables());
+        if parts.variables.len() != tables.variables.len() {
+            return Err(gpu::mismatch("they have different numbers of variables"));
+        }
+        let listed = regions::pair(&parts, &tables)?;
+        let mut this = Self {
+            vtables: Vtables::expose(module.context, image.data, &tables.indirect),
+            image: image.clone(),
+            module,
+            names,
+            regions: Vec::new(),
+            variables: Vec::new(),
+            indirect: Vec::new(),
+            reverse: Vec::new(),
+            has_live_objects: true,
+        };
+        for (&host, name) in tables.variables.iter().zip(&parts.variables) {
+            let (addr, len) = this.global(name)?.ok_or_else(|| gpu::mismatch(format_args!("it lacks {name:?}")))?;
+            this.variables.extend(gpu::variable(host, addr, len, lane)?);
+        }
+        let strays = listed.len() - parts.kernels.len();
+        let indirect = this.table(c"$offload_ind_func_table", strays + tables.indirect.len(), lane)?;
+        this.indirect = tables.indirect.iter().copied().zip(indirect[strays..].iter().copied()).collect();
+        let stubs = this.table(c"$offload_func_table", if calls_host { parts.kernels.len() } else { 0 }, lane)?;
+        for (&function, listed) in tables.functions.iter().zip(listed) {
+            match listed {
+                Listed::Kernel(index) => {
+                    let (name, dimensions) = parts.kernels[index];
+                    this.regions.push((function, name.into(), dimensions, None));
+                    this.reverse.extend(stubs.get(index).map(|&stub| (stub, function)));
+                }
+                Listed::Indirect(index) => this.reverse.push((indirect[index], function)),
+            }
+        }
+        if images::requirements().reverse_offload() {
+            // Later this would happen under the map's lock, and wait for a kernel that needs that lock to be served.
+            (0..this.regions.len()).try_for_each(|index| this.entry(index).map(drop))?;
+        }
+        Ok(this)
+    }
+
+    fn global(&self, name: &CStr) -> Result<Option<(DeviceAddr, usize)>> {
+        self.names.of(name).map_or(Ok(None), |name| self.module.global(&name))
+    }
+
+    fn function(&self, name: &CStr) -> Result<Option<Handle>> {
+        self.names.of(name).map_or(Ok(None), |name| self.module.function(&name))
+    }
+
+    fn table(&self, name: &CStr, count: usize, lane: &mut CudaLane) -> Result<Vec<DeviceAddr>> {
+        let mut words = vec![[0; 8]; count];
+        if count > 0 {
+            let table = self.global(name)?.filter(|&(_, len)| len == 8 * count);
+            lane.read(
+                table.ok_or_else(|| gpu::mismatch(format_args!("{name:?} differs")))?.0,
+                words.as_flattened_mut(),
+            )?;
+        }
+        Ok(words.into_iter().map(|word| DeviceAddr(u64::from_ne_bytes(word))).collect())
+    }
 
     fn kernel(&mut self, on_host: HostAddr) -> Result<Option<&'static Entry>> {
         self.regions.iter().position(|region| region.0 == on_host).map_or(Ok(None), |index| self.entry(index))
@@ -251,7 +345,7 @@ impl Module {
         const REGISTERS: i32 = 4;
         let (_, name, dimensions, None) = self.regions[index].clone() else { return Ok(self.regions[index].3) };
         let function = self.function(&name)?.ok_or_else(|| gpu::mismatch(format_args!("it lacks {name:?}")))?;
-        let (driver, block_limit) = (self.context.driver, (dimensions[1] * dimensions[2]) as i32);
+        let (driver, block_limit) = (self.module.context.driver, (dimensions[1] * dimensions[2]) as i32);
         let [mut most_threads, mut registers, mut grid, mut block] = [0; 4];
         // SAFETY: the function is loaded, and the results outlive the calls.
         unsafe {
@@ -271,7 +365,7 @@ impl Module {
             registers,
             most_threads,
             occupancy: (grid, block),
-            changing_icvs: self.changing_icvs,
+            changing_icvs: self.module.changing_icvs,
         };
         self.regions[index].3 = Some(Box::leak(Box::new(entry)));
         Ok(self.regions[index].3)
@@ -292,10 +386,10 @@ impl Module {
         if std::mem::take(&mut self.has_live_objects) { self.run_static_functions("dtors", lane) } else { Ok(()) }
     }
 
-    fn unload(mut self, lane: &mut CudaLane) -> Result<()> {
+    /// Returns its module, which other images may still need.
+    fn unload(mut self, lane: &mut CudaLane) -> Result<Arc<Module>> {
         self.destroy_objects(lane)?;
-        self.vtables.withdraw(self.context);
-        // SAFETY: the program has closed the image's object, so none of its kernels is running.
-        unsafe { call!(self.context.enter()?, cuModuleUnload(self.handle)) }
+        self.vtables.withdraw(self.module.context);
+        Ok(self.module)
     }
 }

@@ -6,6 +6,8 @@ use offload::{BiasedLock, Result};
 use crate::context::Context;
 
 pub const WARP_STACK_BYTES: u64 = 128 << 10;
+/// Idle stacks beyond this give way to data, as libgomp's do.
+const MOST_IDLE_BYTES: u64 = 128 << 20;
 
 /// Stacks that no kernel is using. Those of a launch that fills a large card take hundreds of megabytes, so lanes share.
 #[derive(Default)]
@@ -27,12 +29,28 @@ impl Stacks {
         Ok(context.allocate(len)?.map(|base| Block { base, len }))
     }
 
-    pub fn put_back(&self, block: Block) {
-        self.idle.lock().push(block);
+    /// Keeps what the largest launch needs, but not that again for each launch that ran beside it.
+    pub fn put_back(&self, block: Block, context: &Context) {
+        let mut idle = self.idle.lock();
+        idle.push(block);
+        while idle.len() > 1 && bytes(&idle) > MOST_IDLE_BYTES {
+            idle.sort_unstable_by_key(|block| std::cmp::Reverse(block.len));
+            idle.pop().into_iter().for_each(|smallest| context.release(smallest.base));
+        }
+    }
+
+    pub fn trim_if_large(&self, context: &Context) {
+        if bytes(&self.idle.lock()) > MOST_IDLE_BYTES {
+            self.trim(context);
+        }
     }
 
     pub fn trim(&self, context: &Context) {
         let idle = std::mem::take(&mut *self.idle.lock());
         idle.into_iter().for_each(|block| context.release(block.base));
     }
+}
+
+fn bytes(blocks: &[Block]) -> u64 {
+    blocks.iter().map(|block| block.len).sum()
 }

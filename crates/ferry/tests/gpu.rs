@@ -131,6 +131,9 @@ fn a_program_without_an_image_gets_the_gpu_if_it_names_one_or_links_to_its_drive
     };
     let counts = [devices(&linked[..1], &[]), devices(&linked[..1], &["ask"]), devices(&linked, &[])];
     assert_eq!(counts, ["0 then 0\n", "0 then 1\n", "1 then 1\n"]);
+    let gcc = Toolchain::find().unwrap();
+    let with_kernels = Build::new(&gcc, part("count.c")).source(part("static-cuda.c")).flags([linked[0], "-fopenmp"]);
+    assert_eq!(outcome(&mut on_null_driver(&with_kernels.program().unwrap())).stdout, "1 then 1\n");
 }
 
 #[test]
@@ -210,4 +213,64 @@ fn a_plugin_of_another_version_is_refused() {
     let outcome = outcome(command.env("FERRY_DEVICE", "plugin"));
     let why = "nvptx: the plugin has interface version 4, and ferry needs 3, that of GCC 14 to 16";
     assert!(outcome.stdout == "host\n" && outcome.stderr.contains(why), "{outcome}");
+}
+
+#[test]
+fn an_image_is_linked_again_by_another_build_of_the_driver() {
+    let (program, folder) = (build(part("where.c"), &NVPTX), tempfile::tempdir().unwrap());
+    let driver = folder.path().join("libcuda.so.1");
+    let null = library_folder(repository().join("bench/nullcuda.c"), "libcuda.so.1").join("libcuda.so.1");
+    let mut command = on_library(&program, &[folder.path().into()]);
+    command.env("NULLCUDA_COUNT", "1").env("FERRY_IMAGE_CACHE", folder.path().join("images"));
+    for release in ["libcuda.so.570.1", "libcuda.so.570.2"] {
+        fs::copy(&null, folder.path().join(release)).unwrap();
+        let _ = fs::remove_file(&driver);
+        std::os::unix::fs::symlink(release, &driver).unwrap();
+        assert_eq!([(); 2].map(|()| driver_calls(&mut command).contains_key("cuLinkComplete")), [true, false]);
+    }
+}
+
+#[test]
+fn a_stripped_program_with_a_reverse_offload_in_an_indirect_function_is_told_why_it_cannot_load() {
+    let source = repository().join("tests/programs/semantics/reverse-inside-indirect.c");
+    let include = format!("-I{}", repository().join("tests/programs").display());
+    let program = build(source, &["-O2", "-s", "-foffload=nvptx-none", &include]);
+    let outcome = outcome(ferry().args(["run", "--device", "ptx"]).arg(program));
+    assert!(outcome.stopped() && outcome.stderr.contains("do not strip"), "{outcome}");
+}
+
+fn on_amd_stand_in(failing_step: &str, arguments: &[&str]) -> Outcome {
+    const PLUGIN: &str = "libgomp-plugin-gcn.so.1";
+    let program = build(part("amd-user.c"), &["-foffload=disable"]);
+    let mut command = on_library(&program, &[library_folder(part("amd-plugin.c"), PLUGIN)]);
+    outcome(
+        command
+            .envs([("FERRY_DEVICE", "plugin"), ("HSA_RUNTIME_LIB", PLUGIN), ("FAILS", failing_step)])
+            .args(arguments),
+    )
+}
+
+#[test]
+fn a_plugin_whose_driver_does_not_start_has_no_devices() {
+    let outcome = on_amd_stand_in("start", &[]);
+    assert!(outcome.stdout == "0 devices\n" && outcome.stderr.contains("hsa_init fails with error 4104"), "{outcome}");
+}
+
+#[test]
+fn what_a_plugin_reports_is_heard_even_if_it_exits_or_claims_success() {
+    let working = on_amd_stand_in("", &[]);
+    assert_eq!((&*working.stdout, &*working.stderr), ("1 devices\n", ""));
+    for (step, why) in [("listing", "could not be enumerated"), ("copy", "in a copy to the device: memory copy failed")]
+    {
+        let outcome = on_amd_stand_in(step, &[]);
+        assert!(outcome.code() == Some(1) && outcome.stderr.contains(why), "{outcome}");
+    }
+}
+
+#[test]
+fn an_amd_cards_interop_objects_are_its_plugins() {
+    let outcome = on_amd_stand_in("", &["interop"]);
+    let has_interop = Toolchain::find().unwrap().version() >= 15;
+    let expected = if has_interop { "init (7, amd, a queue, hsa_queue_t *, 1) use use destroy " } else { "" };
+    assert!(outcome.succeeded() && outcome.stdout == expected, "{outcome}");
 }

@@ -7,6 +7,7 @@ use map::{Block, DeviceAddr, HostAddr, HostRange, Variable};
 
 use crate::Result;
 use crate::error::Frame;
+use crate::omp::interop::Foreign;
 use crate::window::Window;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +120,10 @@ pub trait Device: Send + Sync {
     fn has_shut_down(&self) -> bool {
         false
     }
+    /// Whether the program has destroyed all that is on the device, through the vendor's own interface.
+    fn was_reset(&self) -> bool {
+        false
+    }
     /// Called once, when the process ends.
     fn close(&self);
     /// Called in the child of a `fork`, which must leave its parent's device alone. Only async-signal-safe calls.
@@ -129,6 +134,18 @@ pub trait Device: Send + Sync {
         None
     }
 
+    /// Makes this the device of the vendor's libraries on the calling thread.
+    fn make_current(&self) -> Result<()> {
+        Ok(())
+    }
+    /// The same, but it may trust that the program has not chosen another since ferry last did.
+    fn keep_current(&self) -> Result<()> {
+        Ok(())
+    }
+    /// An `interop` object, from a back end that makes its own. `preferences` is GCC's encoding of `prefer_type`, or null.
+    fn interop(&self, _wants_stream: bool, _preferences: HostAddr) -> Result<Option<Box<dyn Foreign>>> {
+        Ok(None)
+    }
     /// The vendor's handles, where there are such.
     fn native(&self) -> Option<Native> {
         None

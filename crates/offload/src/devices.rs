@@ -10,7 +10,7 @@ use sched::target::OffloadPolicy;
 use crate::backend::{Backend, Vendor};
 use crate::events::{self, Event};
 use crate::workers::Workers;
-use crate::{Error, Result, Target, error, images, loaded, lock};
+use crate::{Error, Result, Target, elf, error, images, loaded, lock};
 
 /// A back end that the library was built with.
 pub struct Provider {
@@ -131,8 +131,11 @@ pub(crate) fn ask_for_gpu() {
 
 /// Any other program without an image keeps to the host, where its regions must run anyway.
 fn uses_gpu_without_image() -> bool {
-    let is_vendors =
-        |object: &loaded::Object| ["libcuda.", "libcudart.", "libamdhip64."].iter().any(|it| object.is_named(it));
+    // nvcc links CUDA's runtime statically, and that loads the driver only when it is first called.
+    let is_vendors = |object: &loaded::Object| {
+        ["libcuda.", "libcudart.", "libamdhip64."].iter().any(|it| object.is_named(it))
+            || elf::has_section(object, &[".nvFatBinSegment", ".hipFatBinSegment"])
+    };
     HAS_ASKED_FOR_GPU.load(Ordering::Relaxed) || loaded::objects().iter().any(is_vendors)
 }
 
@@ -151,11 +154,11 @@ impl Runtime {
         if let Some(setup) = SETUP.get().filter(|_| inside().is_none()) {
             events::listen(setup.listeners);
         }
-        let mut reasons = Vec::new();
+        let (mut reasons, without_image) = (Vec::new(), std::cell::LazyCell::new(uses_gpu_without_image));
         let found = providers().iter().find_map(|provider| {
             let has_image = provider.machines.iter().any(|&machine| !images::registered(machine).is_empty());
             let is_wanted = match choice {
-                Choice::GpuOrHost => has_image || !provider.machines.is_empty() && uses_gpu_without_image(),
+                Choice::GpuOrHost => has_image || !provider.machines.is_empty() && *without_image,
                 Choice::GpuOrTwin => has_image || provider.machines.is_empty(),
                 Choice::Host => false,
                 Choice::Named(name) => name == provider.name,

@@ -169,6 +169,21 @@ impl<'a> Nvptx<'a> {
         }
     }
 
+    /// The names in the image's table of `indirect` functions.
+    pub fn indirect_names(&self) -> Vec<&'a str> {
+        let list = |text: &'a [u8]| {
+            let (_, rest) = str::from_utf8(text).ok()?.split_once("$offload_ind_func_table[] = {")?;
+            Some(rest.split_once('}')?.0)
+        };
+        self.objects
+            .last()
+            .and_then(|text| list(text))
+            .into_iter()
+            .flat_map(|it| it.split(','))
+            .map(str::trim)
+            .collect()
+    }
+
     /// Whether the program's device code sets the ICVs that launches depend on. Only then must they be read back.
     pub fn sets_team_icvs(&self) -> bool {
         let calls = |text: &[u8], name| {

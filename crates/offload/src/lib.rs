@@ -14,6 +14,7 @@ mod bundles;
 mod copies;
 mod data_regions;
 pub mod devices;
+pub mod elf;
 mod ended;
 pub mod error;
 pub mod events;

@@ -212,6 +212,7 @@ impl Target {
 
     /// Memory that no entry owns. `None` when the device is full.
     pub(crate) fn allocate(&self, state: &mut State, len: usize, align: usize) -> Result<Option<Allocation>> {
+        self.device.make_current()?;
         let request =
             Request { host: HostAddr::NULL.span(len), align: Align(align.ilog2() as u8), lifetime: Lifetime::Open };
         if len > isize::MAX as usize { Ok(None) } else { state.heap.allocate(request, self) }
@@ -259,6 +260,10 @@ impl Target {
     }
 
     pub(crate) fn destroy_objects(&'static self) -> Result<()> {
+        if self.device.was_reset() {
+            self.begin_exit();
+            return Ok(());
+        }
         self.queues.wait_all(self)?;
         self.device.destroy_objects(self.ports.take(self)?.lane())?;
         self.refresh_images()
@@ -363,6 +368,10 @@ pub(crate) struct Memories<'a> {
 impl Memory for Memories<'_> {
     #[inline]
     fn allocate(&mut self, request: Request) -> Option<Allocation> {
+        // A library may get this memory next, and no driver call need come before that.
+        if request.lifetime == Lifetime::Open {
+            self.target.device.keep_current().map_err(|error| self.failure = Some(error)).ok()?;
+        }
         let mut allocate = |request| self.heap.allocate(request, self.target);
         let outcome = match &mut self.bundling {
             None => allocate(request),

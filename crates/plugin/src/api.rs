@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use offload::library::Library;
 use offload::{Error, Result};
 
-use crate::callbacks;
+use crate::{callbacks, interop};
 
 /// The interface of GCC 14 to 16. Plugins of other versions differ in their functions' types.
 const VERSION: c_uint = 3;
@@ -47,6 +47,13 @@ offload::function_table! {
         page_locked_host_alloc: fn(*mut Pointer, usize) -> bool;
         page_locked_host_free: fn(Pointer) -> bool;
         is_accessible_ptr: fn(c_int, Pointer, usize) -> c_int;
+        /// Takes the object, the device, what to do, whether a stream is wanted, and `prefer_type`. It stops if it fails.
+        interop: fn(*mut interop::Object, c_int, interop::Action, bool, *const c_char);
+        /// These three take a property, and give an `omp_interop_rc_t`.
+        get_interop_int: fn(*mut interop::Object, c_int, *mut c_int) -> isize;
+        get_interop_ptr: fn(*mut interop::Object, c_int, *mut c_int) -> Pointer;
+        get_interop_str: fn(*mut interop::Object, c_int, *mut c_int) -> *const c_char;
+        get_interop_type_desc: fn(*mut interop::Object, c_int) -> *const c_char;
         openacc_cuda_get_current_device: fn() -> *const c_int;
         openacc_cuda_get_current_context: fn() -> Pointer;
         openacc_cuda_get_stream: fn(Pointer) -> Pointer;
@@ -72,8 +79,13 @@ impl Plugin {
     }
 }
 
-/// Turns a plugin's `false` into an error, with what the plugin said about it.
+/// Turns a plugin's `false` into an error. So too a complaint, since the GCN plugin reports a failed copy and returns `true`.
 pub fn check(doing: &str, is_done: bool) -> Result<()> {
-    let why = || callbacks::take_error().unwrap_or_else(|| "it gives no reason".into());
-    if is_done { Ok(()) } else { Err(Error::new(format_args!("GCC's plugin failed in {doing}: {}", why()))) }
+    match callbacks::take_error() {
+        None if is_done => Ok(()),
+        why => Err(Error::new(format_args!(
+            "GCC's plugin failed in {doing}: {}",
+            why.as_deref().unwrap_or("it gives no reason")
+        ))),
+    }
 }

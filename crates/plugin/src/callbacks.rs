@@ -15,11 +15,25 @@ thread_local! {
     static LAST_ERROR: Cell<Option<&'static RefCell<Option<String>>>> = const { Cell::new(None) };
     /// The plugin's own record for this thread and the device that it is using.
     pub(crate) static THREAD_DATA: Cell<Pointer> = const { Cell::new(std::ptr::null_mut()) };
+    static IS_QUIET: Cell<bool> = const { Cell::new(false) };
     static SERVER: Cell<Option<*const Server<'static>>> = const { Cell::new(None) };
 }
 
-/// `GOMP_PLUGIN_error`. The call that fails next has this for its reason.
+/// Runs a call whose failure ferry expects, and deals with in silence.
+pub(crate) fn quietly<T>(call: impl FnOnce() -> T) -> T {
+    let outer = IS_QUIET.replace(true);
+    let result = call();
+    IS_QUIET.set(outer);
+    result
+}
+
+/// `GOMP_PLUGIN_error`. It is printed at once, because a plugin may exit or abort next. If the plugin returns instead,
+/// its call has failed for this reason.
 pub fn note_error(text: String) {
+    if IS_QUIET.get() {
+        return;
+    }
+    sched::diagnostics::warn(format_args!("GCC's plugin reports: {}", text.trim()));
     // Leaked, so that it outlives the thread's destructors: images are unloaded after those have run.
     let last = LAST_ERROR.get().unwrap_or_else(|| Box::leak(Box::default()));
     LAST_ERROR.set(Some(last));
@@ -34,7 +48,6 @@ pub(crate) fn take_error() -> Option<String> {
 /// `GOMP_PLUGIN_fatal`.
 pub fn stop(text: &str) -> ! {
     let error = Error::new(format_args!("GCC's plugin stopped: {}", text.trim()));
-    let error = take_error().into_iter().fold(error, Error::note);
     let error = if text.contains("illegal") {
         error.help("run the program under `ferry check`, which names the line and the data")
     } else {

@@ -9,10 +9,12 @@ use map::{Block, DeviceAddr, HostAddr, HostRange, Variable};
 use offload::backend::{Device, ImageChange, Kernel, Lane, Layout, MemoryUse, Native, Traits};
 use offload::gpu::{self, Icvs, ImageTracker, Nvptx};
 use offload::images::{self, Image};
-use offload::{Result, host_memory, lock};
+use offload::omp::interop::Foreign;
+use offload::{Error, Result, host_memory, lock};
 
 use crate::api::{Plugin, Pointer, check};
-use crate::callbacks::{self, THREAD_DATA};
+use crate::callbacks::{THREAD_DATA, quietly};
+use crate::interop::PluginInterop;
 use crate::lane::PluginLane;
 
 const MEMORY: c_int = 1;
@@ -73,6 +75,14 @@ impl Card {
     fn load(&self, image: Arc<Image>, lane: &mut dyn Lane) -> Result<Vec<Variable>> {
         let tables = image.tables();
         let (regions, count) = (tables.functions.len(), tables.functions.len() + tables.variables.len() + 1);
+        if Nvptx::of(&image)
+            .is_ok_and(|parts| parts.kernels.len() < regions && parts.indirect_names().len() > tables.indirect.len())
+        {
+            return Err(Error::new(
+                "GCC's plugin cannot load an image that has a reverse offload in an `indirect` function",
+            )
+            .help("use `--device cuda`"));
+        }
         let (mut pairs, mut reverse) = (null_mut(), null_mut());
         let wants_reverse = if images::requirements().reverse_offload() { &raw mut reverse } else { null_mut() };
         let indirect: Vec<usize> = tables.indirect.iter().map(|function| function.0).collect();
@@ -169,15 +179,15 @@ impl Device for PluginDevice {
     }
 
     fn allocate(&self, len: u64) -> Result<Option<DeviceAddr>> {
+        let plugin = self.card.attach()?;
         // SAFETY: takes only numbers.
-        let addr = DeviceAddr(unsafe { (self.card.attach()?.alloc)(self.card.number, len as usize) });
-        callbacks::take_error();
+        let addr = DeviceAddr(quietly(|| unsafe { (plugin.alloc)(self.card.number, len as usize) }));
         Ok(Some(addr).filter(|addr| !addr.is_null()))
     }
 
     fn release(&self, block: Block) {
         // SAFETY: the block came from `allocate`. A failure means a faulted device, which the next real work reports.
-        let _ = self.card.attach().map(|plugin| unsafe { (plugin.free)(self.card.number, block.base.0) });
+        let _ = self.card.attach().map(|plugin| quietly(|| unsafe { (plugin.free)(self.card.number, block.base.0) }));
     }
 
     fn memory_use(&self) -> Result<MemoryUse> {
@@ -205,10 +215,9 @@ impl Device for PluginDevice {
                 publish(ImageChange::Unloaded(variables));
                 // SAFETY: the image was loaded with these arguments. At the end of the process the driver may have gone
                 // first, so a failure is no error.
-                let _ = card
-                    .attach()
-                    .map(|plugin| unsafe { (plugin.unload_image)(card.number, image.version, image.data.as_ptr()) });
-                callbacks::take_error();
+                let _ = quietly(|| unsafe {
+                    card.attach().map(|plugin| (plugin.unload_image)(card.number, image.version, image.data.as_ptr()))
+                });
             }
             for image in images {
                 if !lock(&card.loaded).iter().any(|loaded| Arc::ptr_eq(&image, &loaded.image)) {
@@ -255,6 +264,18 @@ impl Device for PluginDevice {
     /// The system takes everything back.
     fn close(&self) {}
 
+    fn make_current(&self) -> Result<()> {
+        self.keep_current()
+    }
+
+    fn keep_current(&self) -> Result<()> {
+        self.card.attach().map(drop)
+    }
+
+    fn interop(&self, wants_stream: bool, preferences: HostAddr) -> Result<Option<Box<dyn Foreign>>> {
+        PluginInterop::create(self.card.attach()?, self.card.number, wants_stream, preferences)
+    }
+
     fn native(&self) -> Option<Native> {
         let plugin = self.card.attach().ok()?;
         // SAFETY: both only read the thread's data, which `attach` has set.
@@ -268,7 +289,7 @@ impl Device for PluginDevice {
 
     fn allocate_managed(&self, len: usize) -> Option<HostAddr> {
         // SAFETY: takes only numbers.
-        Some(HostAddr::of(unsafe { self.card.attach().ok()?.managed_alloc?(self.card.number, len) }))
+        quietly(|| Some(HostAddr::of(unsafe { self.card.attach().ok()?.managed_alloc?(self.card.number, len) })))
     }
 
     fn release_managed(&self, addr: HostAddr) {
@@ -283,8 +304,8 @@ impl Device for PluginDevice {
     fn allocate_pinned(&self, len: usize) -> Option<HostAddr> {
         let mut block = null_mut();
         // SAFETY: `block` outlives the call.
-        let is_done = unsafe { self.card.attach().ok()?.page_locked_host_alloc?(&mut block, len) };
-        check("allocating pinned memory", is_done).ok().map(|()| HostAddr::of(block)).filter(|addr| !addr.is_null())
+        let is_done = quietly(|| Some(unsafe { self.card.attach().ok()?.page_locked_host_alloc?(&mut block, len) }))?;
+        Some(HostAddr::of(block)).filter(|addr| is_done && !addr.is_null())
     }
 
     fn release_pinned(&self, addr: HostAddr) {

@@ -5,9 +5,10 @@
 mod api;
 pub mod callbacks;
 mod device;
+mod interop;
 mod lane;
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int, c_uint};
 
 use offload::backend::{Backend, Device, Vendor};
 use offload::devices::Provider;
@@ -40,24 +41,38 @@ fn probe() -> std::result::Result<Box<dyn Backend>, String> {
     Err(reasons.join("; "))
 }
 
-/// A plugin does not say why it has no device.
-fn why_none(vendor: Vendor) -> String {
-    let driver = match vendor {
-        Vendor::Radeon => std::env::var("HSA_RUNTIME_LIB").unwrap_or_else(|_| "libhsa-runtime64.so.1".into()),
-        _ => "libcuda.so.1".into(),
+/// Starts the vendor's driver before the plugin does, because the plugin ends the process if that fails.
+fn start_driver(vendor: Vendor) -> std::result::Result<(), String> {
+    let (file, start) = match vendor {
+        Vendor::Radeon => {
+            (std::env::var("HSA_RUNTIME_LIB").unwrap_or_else(|_| "libhsa-runtime64.so.1".into()), "hsa_init")
+        }
+        _ => ("libcuda.so.1".into(), "cuInit"),
     };
-    // SAFETY: the plugin has just loaded this library, or tried to.
-    match unsafe { Library::open(&driver) } {
-        Ok(_) => "the plugin and its driver load, but find no card".into(),
-        Err(why) => format!("the plugin loads, but its driver does not ({why})"),
+    // SAFETY: the plugin is about to load this library too. Both functions have these types, and may be called again.
+    let status = unsafe {
+        let driver =
+            Library::open(&file).map_err(|why| format!("the plugin loads, but its driver does not ({why})"))?;
+        match vendor {
+            Vendor::Radeon => driver.function::<extern "C" fn() -> c_int>(start).map(|start| start()),
+            _ => driver.function::<extern "C" fn(c_uint) -> c_int>(start).map(|start| start(0)),
+        }
+    };
+    match status {
+        Some(0) => Ok(()),
+        Some(code) => Err(format!("the plugin and its driver load, but {start} fails with error {code}")),
+        None => Err(format!("{file} is not a driver: it lacks {start}")),
     }
 }
 
 fn count_devices(plugin: &Plugin, vendor: Vendor) -> std::result::Result<usize, String> {
+    start_driver(vendor)?;
     let required = images::requirements();
     // SAFETY: takes only a number.
-    match unsafe { (plugin.get_num_devices)(required.clauses()) } {
-        0 => Err(callbacks::take_error().unwrap_or_else(|| why_none(vendor))),
+    let count = unsafe { (plugin.get_num_devices)(required.clauses()) };
+    let complaint = callbacks::take_error();
+    match count {
+        0 => Err(complaint.unwrap_or_else(|| "the plugin and its driver load, but find no card".into())),
         ..0 => Err(format!("the program requires {required}, which its devices do not offer")),
         count => Ok(count as usize),
     }

@@ -184,7 +184,10 @@ fn start(asked: DeviceType, number: Option<usize>, construct: Construct) -> Resu
 }
 
 fn select(selection: Selection) -> Result<Selection> {
-    selection.target()?.map(Target::refresh_images).transpose()?;
+    if let Some(target) = selection.target()?.filter(|target| !target.has_ended()) {
+        target.refresh_images()?;
+        target.device().make_current()?;
+    }
     lock(&FIRST_SELECTION).get_or_insert(selection);
     SELECTION.set(Some((selection, EPOCH.load(Ordering::Relaxed))));
     Ok(selection)

@@ -19,7 +19,18 @@ enum Runtime {
 }
 
 /// `omp_interop_t` points to one.
-pub struct Interop {
+pub struct Interop(Box<dyn Foreign>);
+
+/// A foreign runtime's view of a device. Properties go by their position in [`PROPERTY_NAMES`].
+pub trait Foreign {
+    /// Waits for what the program has put on the stream.
+    fn synchronize(&self) -> Result<()>;
+    fn value(&self, index: usize) -> Value;
+    /// The C type of a property that comes after those which are the same for all runtimes.
+    fn handle_type(&self, index: usize) -> &'static CStr;
+}
+
+struct Nvidia {
     target: &'static Target,
     runtime: Runtime,
     native: Native,
@@ -63,25 +74,42 @@ impl Interop {
     /// `None` where the device, numbered as in the routines, has no foreign runtime.
     /// `preferences` is GCC's encoding of `prefer_type`, or null.
     pub fn new(device: i32, wants_stream: bool, preferences: HostAddr) -> Result<Option<Self>> {
-        let Some(target) = numbers::resolve(device)?.device().filter(|_| devices::vendor() == Some(Vendor::Nvidia))
-        else {
-            return Ok(None);
-        };
+        let Some(target) = numbers::resolve(device)?.device() else { return Ok(None) };
+        if devices::vendor() != Some(Vendor::Nvidia) {
+            return Ok(target.device().interop(wants_stream, preferences)?.map(Self));
+        }
         let Some(native) = target.device().native() else { return Ok(None) };
         let mut stream = None;
         if wants_stream {
             let mut lane = target.device().new_lane()?;
             stream = lane.native_stream()?.map(|handle| (Mutex::new(lane), handle));
         }
-        Ok(Some(Self { target, runtime: preferred_runtime(preferences).unwrap_or(Runtime::Cuda), native, stream }))
+        let runtime = preferred_runtime(preferences).unwrap_or(Runtime::Cuda);
+        Ok(Some(Self(Box::new(Nvidia { target, runtime, native, stream }))))
     }
 
     /// Waits for what the program has put on the stream.
     pub fn synchronize(&self) -> Result<()> {
-        self.stream.as_ref().map_or(Ok(()), |(lane, _)| lock(lane).finish())
+        self.0.synchronize()
     }
 
     pub fn value(&self, index: usize) -> Value {
+        self.0.value(index)
+    }
+
+    /// The C type of a property.
+    pub fn type_name(&self, index: usize) -> &'static CStr {
+        let common = [c"omp_interop_t", c"const char *", c"int", c"const char *", c"int"];
+        common.get(index).copied().unwrap_or_else(|| self.0.handle_type(index))
+    }
+}
+
+impl Foreign for Nvidia {
+    fn synchronize(&self) -> Result<()> {
+        self.stream.as_ref().map_or(Ok(()), |(lane, _)| lock(lane).finish())
+    }
+
+    fn value(&self, index: usize) -> Value {
         const NVIDIA: isize = 11;
         match (PROPERTY_NAMES[index].to_bytes(), self.runtime) {
             (b"fr_id", runtime) => Value::Int(runtime as isize),
@@ -102,15 +130,13 @@ impl Interop {
         }
     }
 
-    /// The C type of a property.
-    pub fn type_name(&self, index: usize) -> &'static CStr {
+    fn handle_type(&self, index: usize) -> &'static CStr {
         let handles = match self.runtime {
-            Runtime::Cuda => [c"int", c"N/A", c"cudaStream_t"],
-            Runtime::CudaDriver => [c"CUdevice", c"CUcontext", c"CUstream"],
-            Runtime::Hip => [c"hipDevice_t", c"hipCtx_t", c"hipStream_t"],
+            Runtime::Cuda => [c"N/A", c"int", c"N/A", c"cudaStream_t"],
+            Runtime::CudaDriver => [c"N/A", c"CUdevice", c"CUcontext", c"CUstream"],
+            Runtime::Hip => [c"N/A", c"hipDevice_t", c"hipCtx_t", c"hipStream_t"],
         };
-        let common = [c"omp_interop_t", c"const char *", c"int", c"const char *", c"int", c"N/A"];
-        common.get(index).unwrap_or_else(|| &handles[index - common.len()])
+        handles[index + handles.len() - PROPERTY_NAMES.len()]
     }
 }
 

@@ -1,0 +1,3 @@
+// flags: -fno-openacc
+#define START 100
+#include "callee.h"

@@ -1,0 +1,3 @@
+// flags: -fno-openacc
+#define START 200
+#include "callee.h"
