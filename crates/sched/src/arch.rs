@@ -63,6 +63,15 @@ pub fn set_thread_slot(value: *const ()) {
     unsafe { asm!("mov fs:[{}], {}", in(reg) slot_offset(), in(reg) value, options(nostack, preserves_flags)) };
 }
 
+/// The stack grows downwards.
+#[inline(always)]
+pub fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: only reads a register.
+    unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
+}
+
 /// The rate of `ticks`, to within a factor of two on any processor. Only heuristics use it.
 pub const TICKS_PER_MICROSECOND: u64 = 2600;
 

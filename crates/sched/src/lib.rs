@@ -8,6 +8,7 @@ pub mod affinity;
 mod arch;
 pub mod cancel;
 mod cpus;
+mod deadlock;
 pub mod diagnostics;
 pub mod env;
 pub mod icv;

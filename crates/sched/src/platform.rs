@@ -27,6 +27,12 @@ pub fn futex_wake_one(word: &AtomicU32) {
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1) };
 }
 
+#[cold]
+pub fn futex_wake_all(word: &AtomicU32) {
+    // SAFETY: the kernel only compares the address.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, i32::MAX) };
+}
+
 /// An `UnsafeCell` with the interface of loom's.
 #[derive(Default)]
 pub struct UnsafeCell<T>(std::cell::UnsafeCell<T>);

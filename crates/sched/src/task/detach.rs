@@ -2,16 +2,18 @@
 
 use super::complete::Site;
 use super::{Dependences, Flags, NewTask, Task};
-use crate::diagnostics::fatal;
+use crate::diagnostics::{fatal, warn};
 use crate::link::Link;
+use crate::platform::{futex_wait, futex_wake_all};
 use crate::process::{self, Global};
-use crate::sanitizer;
 use crate::thread::Thread;
+use crate::{deadlock, sanitizer};
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::time::{Duration, Instant};
 
 /// The right to complete one task.
 #[must_use]
@@ -40,24 +42,66 @@ impl Completion {
     }
 }
 
-/// Handles are numbers that are never reused, so that a stale one is an error and not a wild pointer.
-static EVENTS: Global<BTreeMap<usize, Completion>> = Global::new(BTreeMap::new());
-static NEXT_HANDLE: AtomicUsize = AtomicUsize::new(1);
+struct Event {
+    completion: Completion,
+    /// The task's creator is in `await_event`.
+    is_awaited: bool,
+}
 
-pub(super) fn instantiate(new: &NewTask, thread: &Thread, publish: &mut dyn FnMut(usize)) -> Link<Task> {
+/// Handles are numbers that are never reused, so that a stale one is an error and not a wild pointer.
+static EVENTS: Global<BTreeMap<usize, Event>> = Global::new(BTreeMap::new());
+static NEXT_HANDLE: AtomicUsize = AtomicUsize::new(1);
+/// Counts the awaited events that have been fulfilled. Creators sleep on it.
+static FULFILLED: AtomicU32 = AtomicU32::new(0);
+
+/// Returns the task and its event's handle.
+pub(super) fn instantiate(new: &NewTask, thread: &Thread, publish: &mut dyn FnMut(usize)) -> (Link<Task>, usize) {
     let handle = NEXT_HANDLE.fetch_add(1, Relaxed);
     publish(handle);
     let task = new.instantiate(thread);
     task.flags.set(task.flags.get() | Flags::DETACHED | Flags::MUST_RUN);
-    EVENTS.with(|events| events.insert(handle, Completion::new(task, Site::of(thread))));
+    let event = Event { completion: Completion::new(task, Site::of(thread)), is_awaited: false };
+    EVENTS.with(|events| events.insert(handle, event));
     process::finish_tasks_at_exit();
-    task
+    (task, handle)
 }
 
 pub fn fulfill_event(handle: usize) {
-    match EVENTS.with(|events| events.remove(&handle)) {
-        Some(completion) => completion.finish(),
-        None => fatal(format_args!("omp_fulfill_event: event {handle:#x} was already fulfilled, or never existed")),
+    sanitizer::release(&FULFILLED);
+    let Some(Event { completion, is_awaited }) = EVENTS.with(|events| events.remove(&handle)) else {
+        fatal(format_args!("omp_fulfill_event: event {handle:#x} was already fulfilled, or never existed"))
+    };
+    completion.finish();
+    if is_awaited {
+        FULFILLED.fetch_add(1, Release);
+        futex_wake_all(&FULFILLED);
+    }
+}
+
+/// Holds up the creator of an undeferred task until the task's event, as libgomp does and its programs rely on.
+/// OpenMP lets the creator go on and fulfil the event itself, so the wait ends when no other thread can run.
+pub(super) fn await_event(handle: usize) {
+    const SUSPICIOUS: Duration = Duration::from_secs(30);
+    let is_pending = || EVENTS.with(|events| events.get_mut(&handle).map(|event| event.is_awaited = true).is_some());
+    let (mut since, mut nap) = (Some(Instant::now()), Duration::from_micros(100));
+    loop {
+        // Read first, so that an event which comes after the look at it ends the sleep.
+        let fulfilled = FULFILLED.load(Acquire);
+        if !is_pending() || deadlock::other_threads_are_blocked(&FULFILLED) {
+            break;
+        }
+        if since.take_if(|since| since.elapsed() > SUSPICIOUS).is_some() {
+            warn(
+                "an undeferred task with `detach` has held up its creator for 30 s, and its event is still not \
+                 fulfilled. If the creator is to fulfil it, let the task be deferred",
+            );
+        }
+        futex_wait(&FULFILLED, fulfilled, Some(nap));
+        nap = (2 * nap).min(Duration::from_millis(50));
+    }
+    // The last thread to block may have fulfilled it first.
+    if !is_pending() {
+        sanitizer::acquire(&FULFILLED);
     }
 }
 

@@ -7,7 +7,7 @@ use crate::link::Link;
 use crate::sync::tally::{CHILD, SUBTREE, Tally};
 use crate::team::Eligible;
 use crate::thread::Thread;
-use crate::{Body, Outlined, cancel, sanitizer, settings};
+use crate::{Body, Outlined, arch, cancel, sanitizer, settings};
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
@@ -15,6 +15,9 @@ use std::sync::atomic::{AtomicPtr, AtomicU8};
 
 /// With more unfinished dependent children than this, a task runs some before it makes more.
 const LONGEST_BACKLOG: u64 = 1 << 14;
+/// The stack that tasks may take by running inside one another because the queue is full. Beyond it the queue grows
+/// instead, so a chain in which each task makes the next unwinds.
+const INLINE_STACK_BYTES: usize = 32 << 10;
 
 /// How to make a task's own copy of the block of variables that its body takes.
 #[derive(Clone, Copy)]
@@ -86,7 +89,8 @@ impl NewTask {
             0 => member.queue.len() < limit,
             _ => member.team.urgent.len() + member.queue.len() < limit * member.team.members().len(),
         };
-        has_room && !self.is_undeferred(thread)
+        let is_nested_deeply = || member.local.inline_base.get() > arch::stack_pointer() + INLINE_STACK_BYTES;
+        !self.is_undeferred(thread) && (has_room || limit != 0 && is_nested_deeply())
     }
 
     #[inline]
@@ -98,7 +102,7 @@ impl NewTask {
     fn run_here(&self, thread: &Thread) {
         let task =
             if self.arguments.are_plain_bytes() { self.allocate(thread, 0, 1) } else { self.instantiate(thread) };
-        thread.run_uncounted(task);
+        thread.run_inline(|| thread.run_uncounted(task));
     }
 
     /// A task with room for arguments behind it. If it has none, it takes the creator's.
@@ -155,27 +159,49 @@ impl NewTask {
     /// Creates a task with `depend` clauses, or with a `detach` clause whose variable `publish_event` sets.
     pub fn spawn_with(&self, dependences: Dependences, publish_event: Option<&mut dyn FnMut(usize)>) {
         let thread = Thread::current();
-        let parent = thread.task.get();
-        let is_undeferred = self.is_undeferred(thread);
         // A detached task is never discarded, since somebody is going to fulfil its event.
-        let task = if let Some(publish) = publish_event {
-            detach::instantiate(self, thread, publish)
-        } else if cancel::discards_tasks(thread) {
+        if let Some(publish) = publish_event {
+            return self.spawn_detached(thread, dependences, publish);
+        }
+        if cancel::discards_tasks(thread) {
             return;
-        } else if is_undeferred {
+        }
+        let are_met = || thread.task.get().table.get().is_none_or(|table| table.are_met(dependences));
+        if self.is_undeferred(thread) {
             wait_for(dependences);
-            return self.run_here(thread);
-        } else if !self.is_deferred(thread) && parent.table.get().is_none_or(|table| table.are_met(dependences)) {
-            return self.run_here(thread);
+            self.run_here(thread);
+        } else if !self.is_deferred(thread) && are_met() {
+            self.run_here(thread);
         } else {
-            self.instantiate(thread)
-        };
-        if is_undeferred {
+            self.start_when_ready(thread, self.instantiate(thread), dependences);
+        }
+    }
+
+    #[cold]
+    fn spawn_detached(&self, thread: &Thread, dependences: Dependences, publish: &mut dyn FnMut(usize)) {
+        let (task, event) = detach::instantiate(self, thread, publish);
+        // libgomp defers no task outside a parallel region.
+        let is_undeferred = self.is_undeferred(thread) || thread.member.get().team.region().level == 0;
+        if self.is_undeferred(thread) {
             wait_for(dependences);
         }
-        if thread.count_and_order(task, dependences) {
-            if self.is_deferred(thread) { Site::of(thread).make_ready(task) } else { thread.run(task) }
+        if self.start_when_ready(thread, task, dependences) && is_undeferred {
+            detach::await_event(event);
         }
+    }
+
+    /// Returns whether the task's body has run.
+    #[inline]
+    fn start_when_ready(&self, thread: &Thread, task: Link<Task>, dependences: Dependences) -> bool {
+        if !thread.count_and_order(task, dependences) {
+            return false;
+        }
+        if self.is_deferred(thread) {
+            Site::of(thread).make_ready(task);
+            return false;
+        }
+        thread.run_inline(|| thread.run(task));
+        true
     }
 }
 
@@ -203,6 +229,16 @@ impl Task {
 }
 
 impl Thread {
+    /// Calls `run`, which runs a task on its creator's stack, and lets `is_deferred` see how deep that has got.
+    #[inline(always)]
+    pub(super) fn run_inline(&self, run: impl FnOnce()) {
+        let member = self.member.get();
+        let outer = member.local.inline_base.get();
+        member.local.inline_base.set(outer.max(arch::stack_pointer()));
+        run();
+        member.local.inline_base.set(outer);
+    }
+
     #[inline(always)]
     pub(super) fn defer(&self, task: Link<Task>) {
         let member = self.member.get();

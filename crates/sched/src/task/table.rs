@@ -17,8 +17,18 @@ use std::sync::Arc;
 /// The fewest nodes that are worth a sweep.
 const SWEEP_FLOOR: usize = 2048;
 
-/// The task to start when a node is ready; none if the parent itself is waiting.
-type Waiter = Option<Link<Task>>;
+/// A longer run is followed through a join, so that two runs in a row cost their sum in edges and not their product.
+const LONGEST_UNJOINED: usize = 4;
+
+/// What goes on when a node is ready.
+#[derive(Clone, Copy)]
+enum Waiter {
+    Task(Link<Task>),
+    /// The parent itself is waiting.
+    Parent,
+    /// The node only stands for its predecessors, and completes at once.
+    Join(Link<Node>),
+}
 
 pub(super) struct Node {
     vertex: Vertex<Waiter>,
@@ -40,11 +50,44 @@ impl Node {
         self.tokens.follow_earlier_holders();
     }
 
-    /// The node may be gone as soon as this starts to call `ready`.
+    /// Calls `ready` with each task that waited for no other, and with none for a waiting parent. The node may be gone
+    /// as soon as that starts.
     #[inline]
-    pub fn complete(&self, ready: impl FnMut(Waiter)) {
+    pub fn complete(&self, mut ready: impl FnMut(Option<Link<Task>>)) {
         sanitizer::release(&self.is_swept);
-        self.vertex.complete(|successor| sanitizer::release(successor), ready);
+        let unblock = |successor: &Vertex<Waiter>| sanitizer::release(successor);
+        self.vertex.complete(unblock, |waiter| match waiter {
+            Waiter::Task(task) => ready(Some(task)),
+            Waiter::Parent => ready(None),
+            Waiter::Join(join) => join.complete_join(&mut ready),
+        });
+    }
+
+    /// No join follows a join directly, so this nests once.
+    #[cold]
+    fn complete_join(&self, ready: &mut dyn FnMut(Option<Link<Task>>)) {
+        self.acquire_predecessors();
+        self.complete(ready);
+    }
+
+    /// Puts the node behind `predecessors`. Returns true if it need not wait.
+    #[inline]
+    fn follow(&self, predecessors: &[Link<Node>]) -> bool {
+        if predecessors.is_empty() {
+            return true;
+        }
+        let mut edges = self.edges.borrow_mut();
+        if edges.len() < predecessors.len() {
+            edges.resize_with(predecessors.len(), Edge::default);
+        }
+        // SAFETY: the table reuses a node and its edges only after it has completed.
+        let is_ready = unsafe { self.vertex.follow(predecessors.iter().map(|other| &other.vertex).zip(edges.iter())) };
+        if sanitizer::tracks_heap() {
+            // One that completed just now, without an edge, is ordered before the node too.
+            predecessors.iter().for_each(|other| _ = other.is_complete());
+            sanitizer::release(&self.vertex);
+        }
+        is_ready
     }
 
     /// If it is, whatever the parent creates from now on follows it without an edge.
@@ -71,12 +114,17 @@ struct History {
 }
 
 #[derive(Default)]
+struct Pool {
+    used: Vec<Link<Node>>,
+    spare: Vec<Link<Node>>,
+}
+
+#[derive(Default)]
 struct State {
     histories: FxHashMap<usize, History>,
     /// The last child that named `omp_all_memory`.
     all_memory: Option<Link<Node>>,
-    nodes: Vec<Link<Node>>,
-    spare: Vec<Link<Node>>,
+    pool: Pool,
     next_sweep: usize,
     /// Of the node that is being recorded.
     predecessors: Vec<Link<Node>>,
@@ -99,30 +147,36 @@ impl Table {
         let state = table.0.take();
         // SAFETY: the caller's promise; each node is on one of the two lists.
         unsafe {
-            state.nodes.iter().chain(&state.spare).for_each(|node| node.free());
+            state.pool.used.iter().chain(&state.pool.spare).for_each(|node| node.free());
             table.free();
         }
     }
 
     /// Whether a child with these dependences has nothing to wait for. If it then runs at once, it needs no node.
     pub fn are_met(&self, dependences: Dependences) -> bool {
-        let state = self.0.borrow();
-        let all_complete = |nodes: &[Link<Node>]| nodes.iter().rev().all(|node| node.is_complete());
-        all_complete(state.all_memory.as_slice())
+        let state = &mut *self.0.borrow_mut();
+        // Forgets those that it finds complete, so that many questions about one long run do not each go through it.
+        let all_complete = |nodes: &mut Nodes| {
+            while nodes.last().is_some_and(|node| node.is_complete()) {
+                nodes.pop();
+            }
+            nodes.is_empty()
+        };
+        state.all_memory.is_none_or(|node| node.is_complete())
             && dependences.iter().all(|(address, access)| {
-                let is_met = |history: &History| {
+                let is_met = |history: &mut History| {
                     let overlaps = access == history.access && matches!(access, Access::Read | Access::WriteTogether);
-                    all_complete(&history.earlier) && (overlaps || all_complete(&history.latest))
+                    all_complete(&mut history.earlier) && (overlaps || all_complete(&mut history.latest))
                 };
-                address != ALL_MEMORY && state.histories.get(&address).is_none_or(is_met)
+                address != ALL_MEMORY && state.histories.get_mut(&address).is_none_or(is_met)
             })
     }
 
-    /// Notes a new child's accesses. `link` must follow.
+    /// Notes the accesses of a new child or, without one, of the waiting parent. `link` must follow.
     #[inline]
-    pub fn record(&self, waiter: Waiter, dependences: Dependences) -> Link<Node> {
+    pub fn record(&self, task: Option<Link<Task>>, dependences: Dependences) -> Link<Node> {
         let state = &mut *self.0.borrow_mut();
-        let node = state.new_node(waiter);
+        let node = state.pool.take(|_| task.map_or(Waiter::Parent, Waiter::Task));
         state.predecessors.clear();
         state.predecessors.extend(state.all_memory);
         for (address, access) in dependences.iter() {
@@ -132,7 +186,7 @@ impl Table {
                 break;
             }
             // The parent is about to run this one itself, after all the rest of its set.
-            let access = if access == Access::WriteInTurn && waiter.is_none() { Access::Write } else { access };
+            let access = if access == Access::WriteInTurn && task.is_none() { Access::Write } else { access };
             let history = state.histories.entry(address).or_default();
             if access == Access::WriteInTurn {
                 node.tokens.add(history.token.get_or_insert_default());
@@ -141,6 +195,9 @@ impl Table {
                 std::mem::swap(&mut history.earlier, &mut history.latest);
                 history.latest.clear();
                 history.access = access;
+            } else if history.earlier.len() > LONGEST_UNJOINED && history.latest.last() != Some(&node) {
+                // A node that names the address twice may be in the earlier run, and must not follow itself.
+                history.earlier = Nodes::from_slice(&[state.pool.join(&history.earlier)]);
             }
             history.earlier.iter().for_each(|&earlier| state.predecessors.push(earlier));
             history.latest.push(node);
@@ -152,29 +209,14 @@ impl Table {
     /// Puts the node just recorded behind its predecessors. Returns true if it need not wait.
     #[inline]
     pub fn link(&self, node: Link<Node>) -> bool {
-        let predecessors = &self.0.borrow().predecessors;
-        if predecessors.is_empty() {
-            return true;
-        }
-        let mut edges = node.edges.borrow_mut();
-        if edges.len() < predecessors.len() {
-            edges.resize_with(predecessors.len(), Edge::default);
-        }
-        // SAFETY: the table reuses a node and its edges only after it has completed.
-        let is_ready = unsafe { node.vertex.follow(predecessors.iter().map(|other| &other.vertex).zip(edges.iter())) };
-        if sanitizer::tracks_heap() {
-            // One that completed just now, without an edge, is ordered before the node too.
-            predecessors.iter().for_each(|other| _ = other.is_complete());
-            sanitizer::release(&node.vertex);
-        }
-        is_ready
+        node.follow(&self.0.borrow().predecessors)
     }
 
     /// Forgets completed children whenever the table has doubled. Returns whether it did.
     #[inline]
     pub fn sweep_if_due(&self) -> bool {
         let state = &mut *self.0.borrow_mut();
-        let is_due = state.nodes.len() >= state.next_sweep.max(SWEEP_FLOOR);
+        let is_due = state.pool.used.len() >= state.next_sweep.max(SWEEP_FLOOR);
         if is_due {
             state.sweep();
         }
@@ -184,23 +226,23 @@ impl Table {
     /// For when all children have completed.
     pub fn clear(&self) {
         let state = &mut *self.0.borrow_mut();
-        if !state.nodes.is_empty() {
+        if !state.pool.used.is_empty() {
             let _unwatched = Unwatched::begin();
             // Clearing takes time in proportion to the capacity, which one burst must not set for good.
             let used = state.histories.len();
             state.histories.clear();
             state.histories.shrink_to(SWEEP_FLOOR.max(4 * used));
-            state.spare.extend(state.nodes.drain(..).rev());
+            state.pool.spare.extend(state.pool.used.drain(..).rev());
             (state.all_memory, state.next_sweep) = (None, 0);
         }
     }
 }
 
-impl State {
+impl Pool {
     #[inline]
-    fn new_node(&mut self, waiter: Waiter) -> Link<Node> {
+    fn take(&mut self, waiter: impl FnOnce(Link<Node>) -> Waiter) -> Link<Node> {
         let fresh = || Node {
-            vertex: Vertex::new(None),
+            vertex: Vertex::new(Waiter::Parent),
             edges: RefCell::default(),
             is_swept: Cell::new(false),
             tokens: Tokens::default(),
@@ -209,22 +251,34 @@ impl State {
         if let Some(next) = self.spare.last() {
             crate::arch::prefetch_for_write(next.as_ptr());
         }
-        node.vertex.reopen(waiter);
-        self.nodes.push(node);
+        node.vertex.reopen(waiter(node));
+        self.used.push(node);
         node
     }
 
+    /// A node that completes when all of `run` have.
+    #[cold]
+    fn join(&mut self, run: &[Link<Node>]) -> Link<Node> {
+        let join = self.take(Waiter::Join);
+        if join.follow(run) {
+            join.complete_join(&mut |_| {});
+        }
+        join
+    }
+}
+
+impl State {
     #[cold]
     fn sweep(&mut self) {
         // Decided once for each node, since more complete while this runs.
-        self.nodes.iter().for_each(|node| node.is_swept.set(node.is_complete()));
+        self.pool.used.iter().for_each(|node| node.is_swept.set(node.is_complete()));
         self.histories.retain(|_, history| {
             history.latest.retain(|node| !node.is_swept.get());
             history.earlier.retain(|node| !node.is_swept.get());
             !history.latest.is_empty() || !history.earlier.is_empty()
         });
         self.all_memory.take_if(|node| node.is_swept.get());
-        self.spare.extend(self.nodes.extract_if(.., |node| node.is_swept.get()));
-        self.next_sweep = 2 * self.nodes.len();
+        self.pool.spare.extend(self.pool.used.extract_if(.., |node| node.is_swept.get()));
+        self.next_sweep = 2 * self.pool.used.len();
     }
 }

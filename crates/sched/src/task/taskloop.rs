@@ -95,12 +95,12 @@ impl Divided<'_> {
             if new.is_deferred(thread) {
                 thread.defer(task);
             } else if new.arguments.are_plain_bytes() {
-                thread.run_uncounted(task);
+                thread.run_inline(|| thread.run_uncounted(task));
             } else {
                 held_back.push(task);
             }
         }
-        held_back.into_iter().for_each(|task| thread.run_uncounted(task));
+        held_back.into_iter().for_each(|task| thread.run_inline(|| thread.run_uncounted(task)));
     }
 }
 

@@ -14,8 +14,11 @@ use crate::workshare::Progress;
 use std::cell::Cell;
 use std::ptr::NonNull;
 
-/// How many tasks a member queues before it runs new ones at once.
-const QUEUE_LIMIT: usize = 256;
+/// How many tasks a member queues before it runs new ones at once. Never fewer than libgomp, which does that when a
+/// team has more than 64 for each thread: a task that runs early may want a lock that its creator holds.
+fn queue_limit(team_size: usize) -> usize {
+    (64 * team_size + 1).max(256)
+}
 
 /// The line that a member watches when it has nothing to do.
 #[derive(Default)]
@@ -44,6 +47,8 @@ pub(crate) struct Local {
     pub phase: Cell<Phase>,
     pub singles: Cell<u32>,
     pub queue_limit: Cell<usize>,
+    /// The stack pointer at the outermost task that is running where it was created, or 0.
+    pub inline_base: Cell<usize>,
     /// The peer to try first when stealing.
     pub victim: Cell<usize>,
     pub league: Cell<League>,
@@ -68,6 +73,7 @@ impl Member {
                 phase: Cell::default(),
                 singles: Cell::new(0),
                 queue_limit: Cell::new(0),
+                inline_base: Cell::new(0),
                 victim: Cell::new(0),
                 league: Cell::default(),
                 placement: Cell::default(),
@@ -102,7 +108,7 @@ impl Thread {
         local.phase.set(Phase(serial << 33 | 1 << 32));
         local.singles.set(0);
         // Outside a parallel region no barrier is sure to come and run a queued task.
-        local.queue_limit.set(if region.level == 0 { 0 } else { QUEUE_LIMIT });
+        local.queue_limit.set(if region.level == 0 { 0 } else { queue_limit(shape.members.len()) });
         local.league.set(region.league);
         local.progress.restart();
         member.implicit.restart(region.icvs, region.group);
