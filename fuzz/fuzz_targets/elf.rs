@@ -21,5 +21,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let functions = elf::Functions::of(&offload::loaded::Object { name: "".into(), bias: all.start.0, headers });
     let initialisers: Vec<HostAddr> = bytes.iter().rev().take(4).map(|&offset| all.start.plus(offset.into())).collect();
     let table = HostAddr::of(initialisers.as_ptr()).span(size_of_val(&initialisers[..]));
-    assert!(seed::dynamically_initialised(table, &functions, &[all], all.start.0).iter().all(|&index| index == 0));
+    let found = seed::dynamically_initialised(table, all, &functions, &[all], all.start.0);
+    assert!(found.iter().all(|&index| index == 0));
 });

@@ -118,7 +118,7 @@ impl Host {
 
 /// A high number keeps it out of the way of programs that count on theirs.
 fn open_own_memory() -> libc::c_int {
-    let Ok(low) = File::open("/proc/self/mem").map(IntoRawFd::into_raw_fd) else { return -1 };
+    let Ok(low) = File::open("/proc/thread-self/mem").map(IntoRawFd::into_raw_fd) else { return -1 };
     // SAFETY: both descriptors are ours.
     unsafe {
         let high = libc::fcntl(low, libc::F_DUPFD_CLOEXEC, 200);

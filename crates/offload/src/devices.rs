@@ -194,6 +194,9 @@ impl Runtime {
         let (Some(backend), Some(slot)) = (&self.backend, self.targets.get(number)) else {
             return Err(no_such_device(number as i32));
         };
+        if HAS_LOST_DATA.load(Ordering::Relaxed) {
+            return Err(data_stayed_with_parent(number));
+        }
         let _opening = lock(&self.opening);
         if let Some(target) = slot.get() {
             return Ok(target);
@@ -290,8 +293,19 @@ fn vendor_if_started() -> Option<Vendor> {
     started()?.backend.as_ref().map(|backend| backend.vendor())
 }
 
-/// The child of a `fork` starts without devices, and opens its own if it needs any.
+/// This process comes from a `fork` of one that had data on a device.
+static HAS_LOST_DATA: AtomicBool = AtomicBool::new(false);
+
+#[cold]
+fn data_stayed_with_parent(number: usize) -> Error {
+    Error::new(format_args!("cannot use device {number} in the child of a `fork`: its parent had data on a device"))
+        .note("mapped data, device allocations and the device's `declare target` variables are not inherited")
+        .help("fork before the first use of a device, call `exec` in the child, or run with `--device host`")
+}
+
+/// The child of a `fork` starts without devices. It can open its own, unless it would miss its parent's data there.
 pub fn after_fork_in_child() {
+    HAS_LOST_DATA.fetch_or(open_targets().any(Target::may_hold_data), Ordering::Relaxed);
     open_targets().for_each(Target::abandon);
     RUNTIME.store(std::ptr::null_mut(), Ordering::Release);
 }

@@ -19,14 +19,18 @@ pub struct Position {
 /// The loaded object that holds `addr`, and the address in it. See [`loaded::holder_of`] for the locks that it takes.
 pub fn position(addr: HostAddr) -> Option<Position> {
     let (name, bias) = loaded::holder_of(addr)?;
-    let object =
-        if name.is_absolute() { name } else { file_mapped_at(addr).or_else(|| std::env::current_exe().ok())? };
+    let object = if name.is_absolute() {
+        name
+    } else {
+        file_mapped_at(addr).or_else(|| std::fs::read_link("/proc/thread-self/exe").ok())?
+    };
     Some(Position { object, address: addr.0 - bias })
 }
 
 /// The kernel's name for the file at `addr`: absolute, whatever folder the program has moved to since loading it.
 pub fn file_mapped_at(addr: HostAddr) -> Option<PathBuf> {
-    let maps = std::fs::read("/proc/self/maps").ok()?;
+    // `/proc/self` is empty once the main thread has ended.
+    let maps = std::fs::read("/proc/thread-self/maps").ok()?;
     maps.split(|&byte| byte == b'\n').find_map(|line| {
         let (range, _) = std::str::from_utf8(line.get(..34)?).ok()?.split_once(' ')?;
         let (start, end) = range.split_once('-')?;

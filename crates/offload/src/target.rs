@@ -296,6 +296,11 @@ impl Target {
         self.device.abandon();
     }
 
+    /// For the child of a `fork`, where a thread that has vanished may hold the lock.
+    pub(crate) fn may_hold_data(&self) -> bool {
+        self.state.try_lock().is_none_or(|state| !state.map.is_empty() || !state.allocations.is_empty())
+    }
+
     /// Whether this is the device of the process that forked this one.
     #[inline]
     pub(crate) fn is_abandoned(&self) -> bool {

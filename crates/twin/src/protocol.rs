@@ -160,7 +160,7 @@ messages! {
         3: CallHost { function, len },
         /// The object was not loaded, and was not to be.
         4: Absent {},
-        /// Like `Done`, when the object had to be loaded, so that its initialisers have run.
+        /// Like `Done`, when the object had to be loaded.
         5: Loaded { value },
         /// Device code has run into a protected page. Its accesses are in the buffer.
         6: Touch { page, is_alone },

@@ -9,6 +9,8 @@
 // stops: device 0 (twin) called abort
 // run: -- exits
 // stops: device 0 (twin) exited with status 5
+// run: -- closes_every_descriptor
+// stops: the program has closed descriptor
 // run: -- overflows_its_stack
 // stops: an overflowed stack
 #include "check.h"
@@ -41,6 +43,12 @@ static void exits(void) {
   exit(5);
 }
 
+static void closes_every_descriptor(void) {
+  twin();
+  for (int fd = 3; fd < 1024; fd++) close(fd);
+  for (;;) twin();
+}
+
 static int descend(volatile char *above) {
   volatile char frame[1024] = {*above};
   return *above ? 0 : descend(frame) + frame[1];
@@ -70,13 +78,9 @@ static void a_twin_ends_with_its_host_even_in_a_region(void) {
 
 static void a_forked_child_has_a_twin_of_its_own(void) {
   int x = 1, status;
-  pid_t first = twin(), child;
-#pragma omp target data map(tofrom : x)
-  {
-    child = fork();
+  pid_t first = twin(), child = fork();
 #pragma omp target map(tofrom : x)
-    x += child == 0 ? 10 : 100;
-  }
+  x += child == 0 ? 10 : 100;
   if (child == 0) exit(x == 11 && twin() != first ? 0 : 1);
   CHECK(waitpid(child, &status, 0) == child && status == 0 && x == 101 && twin() == first);
 }
@@ -110,5 +114,6 @@ int main(int argc, char **argv) {
   NAMED_CASE(loses_its_keeper);
   NAMED_CASE(aborts);
   NAMED_CASE(exits);
+  NAMED_CASE(closes_every_descriptor);
   NAMED_CASE(overflows_its_stack);
 }

@@ -11,9 +11,6 @@ use crate::protocol::{Control, Death};
 use watch::signals::{self, Registers};
 
 const FATAL: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGABRT];
-/// A terminal or a batch system sends these to every process of a job. What they mean is for the host to decide.
-const THE_HOSTS: [c_int; 7] =
-    [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM];
 const SPARE_STACK_BYTES: usize = 256 << 10;
 
 static DEATH: OnceLock<&'static Death> = OnceLock::new();
@@ -24,7 +21,10 @@ pub fn install(control: &'static Control) {
     // SAFETY: changes only this process's signal settings and exit handlers. The host started it with every signal blocked.
     unsafe {
         libc::atexit(on_exit);
-        THE_HOSTS.into_iter().for_each(|signal| _ = libc::signal(signal, libc::SIG_IGN));
+        // A terminal, a batch system or the program may signal the whole process group. That is the host's to handle.
+        for signal in (1..=libc::SIGRTMAX()).filter(|signal| !FATAL.contains(signal) && *signal != libc::SIGCHLD) {
+            libc::signal(signal, libc::SIG_IGN);
+        }
         libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
     }
 }
@@ -52,6 +52,11 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
     // SAFETY: these are the kernel's arguments to a handler.
     let (mut registers, mut address, code) =
         unsafe { (Registers::of(context), (*info).si_addr() as u64, (*info).si_code) };
+    // SAFETY: a signal that a process has sent names its sender.
+    if code <= libc::SI_USER && unsafe { (*info).si_pid() } as u32 != std::process::id() {
+        // No fault, but another signal to the process group.
+        return;
+    }
     if stepping::handle(signal, code, address as usize, &mut registers) {
         return;
     }

@@ -172,10 +172,6 @@ pub fn ask_host(question: Reply, details: &[u8]) -> u64 {
 /// `target device(ancestor: 1)`.
 pub fn call_host(function: HostAddr, arrays: Arrays) -> Result<()> {
     const MOST_ITEMS: usize = BUFFER_BYTES / (8 + 8 + 2);
-    if pairs::is_loading() {
-        // A library's constructor, which the twin repeats as it loads the library. The host has had this call.
-        return Ok(());
-    }
     if arrays.kinds.len() > MOST_ITEMS {
         return Err(Error::new(format_args!("a reverse offload from the twin can have at most {MOST_ITEMS} items")));
     }

@@ -5,7 +5,7 @@ mod lane;
 mod pairs;
 mod stepping;
 
-use std::ffi::{CString, c_int};
+use std::ffi::{CString, OsStr, c_int};
 use std::io::Read;
 use std::os::fd::FromRawFd;
 use std::os::unix::ffi::OsStrExt;
@@ -23,8 +23,14 @@ pub fn take_over_if_twin() {
     let Some(handover) = text.to_str().and_then(Handover::decode) else {
         sched::diagnostics::fatal(format_args!("{HANDOVER_VARIABLE} is ferry's own variable: do not set it"));
     };
+    // Commands that device code runs are no twins. The host has put its audit library first.
+    let audit = std::env::var_os("LD_AUDIT").unwrap_or_default();
+    let inherited = audit.as_bytes().splitn(2, |&byte| byte == b':').nth(1).unwrap_or_default();
     // SAFETY: the program has not started, so nothing else is using the environment.
-    unsafe { std::env::remove_var(HANDOVER_VARIABLE) };
+    unsafe {
+        std::env::remove_var(HANDOVER_VARIABLE);
+        std::env::set_var("LD_AUDIT", OsStr::from_bytes(inherited));
+    }
     let status = serve(handover);
     crate::flush_output();
     // SAFETY: the program's constructors have not run, so neither may its destructors.
@@ -54,6 +60,7 @@ fn serve(handover: Handover) -> c_int {
     });
     sched::target::become_device(handover.number as u32);
     start_language_runtimes();
+    write_whole_lines();
     control.greeting.send(&mut Turns::default(), Reply::Done { value: 0 }.encode());
 
     // The host sends the number of each lane that it starts to use. The socket closes when the host ends, however it does.
@@ -113,4 +120,13 @@ fn start_language_runtimes() {
             }
         }
     }
+}
+
+/// So that the lines of a region that runs long, or never ends, reach the host.
+fn write_whole_lines() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: nothing has used the stream yet.
+    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
 }

@@ -1,6 +1,5 @@
 //! The twin's objects, each paired with the host's copy of the same file.
 
-use std::cell::Cell;
 use std::ffi::{CStr, CString, OsStr, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -25,16 +24,8 @@ type FileId = (u64, u64);
 
 /// Read by signal handlers, which is safe because a writer runs no device code.
 static PAIRS: RwLock<Vec<Pair>> = RwLock::new(Vec::new());
-/// The objects that the twin started with. Their initialisers have not all run.
+/// The objects that the twin started with.
 static INITIAL: Mutex<Vec<(FileId, Object)>> = Mutex::new(Vec::new());
-
-thread_local! {
-    static IS_LOADING: Cell<bool> = const { Cell::new(false) };
-}
-
-pub fn is_loading() -> bool {
-    IS_LOADING.get()
-}
 
 fn file_id(path: &Path) -> Option<FileId> {
     path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
@@ -68,10 +59,8 @@ pub fn pair(path: Vec<u8>, mode: c_int, host_bias: usize) -> Result<Reply, Strin
 }
 
 fn open(path: CString, mode: c_int) -> Result<HostAddr, String> {
-    IS_LOADING.set(true);
     // SAFETY: the host has loaded this same library.
     let handle = unsafe { libc::dlopen(path.as_ptr(), mode) };
-    IS_LOADING.set(false);
     if handle.is_null() {
         // SAFETY: after a failure the loader has a message for this thread.
         return Err(unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy().into());
@@ -84,11 +73,8 @@ pub fn unpair(host_bias: usize) -> bool {
     let handles: Vec<HostAddr> =
         pairs.extract_if(.., |pair| pair.host_bias == host_bias).filter_map(|pair| pair.handle).collect();
     drop(pairs);
-    IS_LOADING.set(true);
     // SAFETY: each handle came from `dlopen`, and the host has closed its copy, so no region uses the library.
-    let is_closed = handles.into_iter().all(|handle| unsafe { libc::dlclose(handle.as_ptr()) } == 0);
-    IS_LOADING.set(false);
-    is_closed
+    handles.into_iter().all(|handle| unsafe { libc::dlclose(handle.as_ptr()) } == 0)
 }
 
 fn find(translate: impl FnMut(&Pair) -> Option<HostAddr>) -> Option<HostAddr> {

@@ -20,6 +20,7 @@ pub struct Sections {
     pub indirect: HostRange,
     pub initialisers: HostRange,
     pub data: HostRange,
+    pub offset_table: HostRange,
     /// Whether the object calls the runtime to start regions.
     pub has_regions: bool,
 }
@@ -59,6 +60,7 @@ impl Sections {
             indirect: find(".gnu.offload_ind_funcs").unwrap_or_default(),
             initialisers: find(".init_array").unwrap_or_default(),
             data: find(".data").unwrap_or_default(),
+            offset_table: find(".got").unwrap_or_default(),
             has_regions: imports
                 .any(|name| matches!(name, b"GOMP_target_ext" | b"GOMP_target" | b"GOACC_parallel_keyed")),
         })

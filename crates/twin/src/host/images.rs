@@ -45,7 +45,6 @@ struct Arrival {
     index: usize,
     sections: Sections,
     tables: HostTables,
-    has_run_initialisers: bool,
 }
 
 impl Images {
@@ -141,12 +140,11 @@ fn pair(known: &mut Vec<Known>, object: Object, lane: &mut TwinLane) -> Result<O
     if matches!(reply, Reply::Failed { .. }) {
         return Err(lane.refusal(reply).note(format_args!("it was loading {}", new.path.display())));
     }
-    let has_run_initialisers = matches!(reply, Reply::Loaded { .. });
-    if has_run_initialisers {
+    if matches!(reply, Reply::Loaded { .. }) {
         new.is_finalized = watch_finalizing(sections.data);
     }
     known.push(new);
-    Ok(is_image.then_some(Arrival { index: known.len() - 1, sections, tables, has_run_initialisers }))
+    Ok(is_image.then_some(Arrival { index: known.len() - 1, sections, tables }))
 }
 
 fn tables_of(object: &Object, path: &std::path::Path, sections: &Sections) -> HostTables {
@@ -172,7 +170,7 @@ fn tables_of(object: &Object, path: &std::path::Path, sections: &Sections) -> Ho
 
 /// Gives an object's variables their first values and its functions their shadow, and returns the variables.
 fn settle(known: &mut [Known], arrival: Arrival, lane: &mut TwinLane) -> Result<Vec<Variable>> {
-    let Arrival { index, sections, mut tables, has_run_initialisers } = arrival;
+    let Arrival { index, sections, mut tables } = arrival;
     tables.variables.sort_by_key(|variable| variable.host.start);
     tables.variables.dedup_by_key(|variable| variable.host.start);
     let placed = tables.variables.iter().filter_map(|variable| {
@@ -186,14 +184,19 @@ fn settle(known: &mut [Known], arrival: Arrival, lane: &mut TwinLane) -> Result<
     let ranges: Vec<HostRange> = variables.iter().map(|variable| variable.host).collect();
 
     let object = known[index].object.clone();
-    if !has_run_initialisers && !ranges.is_empty() {
+    if !ranges.is_empty() {
         let is_writable = |range: HostRange| {
             let covers =
                 |kind, flag| object.segments(kind).any(|(segment, flags)| flags & flag != 0 && segment.overlaps(range));
             covers(libc::PT_LOAD, libc::PF_W) && !covers(libc::PT_GNU_RELRO, libc::PF_R)
         };
-        let seeded =
-            seed::dynamically_initialised(sections.initialisers, &Functions::of(&object), &ranges, object.bias);
+        let seeded = seed::dynamically_initialised(
+            sections.initialisers,
+            sections.offset_table,
+            &Functions::of(&object),
+            &ranges,
+            object.bias,
+        );
         for variable in seeded.into_iter().filter(|&variable| is_writable(ranges[variable])) {
             let mut bytes = host_memory::bytes(ranges[variable]);
             // A constructor that ran on the device would have stored the device's addresses of other variables.

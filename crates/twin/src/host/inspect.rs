@@ -42,7 +42,7 @@ impl Inspector {
     pub fn new(process: &Process) -> io::Result<Self> {
         let (applying, pending, blocks, prefers_one_thread) = Default::default();
         let this = Self {
-            private_memory: File::open(format!("/proc/{}/mem", process.family.twin))?,
+            private_memory: super::files::above_streams(File::open(format!("/proc/{}/mem", process.family.twin))?)?,
             applying,
             pending,
             blocks,

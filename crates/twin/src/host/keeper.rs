@@ -12,12 +12,24 @@ use std::sync::atomic::{AtomicI32, AtomicU32};
 use watch::raw;
 
 const STACK_BYTES: usize = 256 << 10;
+const LAST_SIGNAL: c_int = 64;
 const STARTING: u32 = 1;
 const KEEPING: u32 = 2;
 /// No status that `wait` gives.
 const NO_STATUS: c_int = -1;
 
 type Spawn<'a> = &'a dyn Fn() -> io::Result<libc::pid_t>;
+
+unsafe extern "C" {
+    /// `clone`, by the name that sanitizers leave alone. They would take the keeper for the child of a `fork`.
+    fn __clone(
+        start: extern "C" fn(*mut c_void) -> c_int,
+        stack: *mut c_void,
+        flags: c_int,
+        argument: *mut c_void,
+        ...
+    ) -> c_int;
+}
 
 struct Shared {
     /// The kernel clears it when the keeper ends.
@@ -55,7 +67,7 @@ impl Family {
             libc::sigfillset(&mut all);
             libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
             let (top, stage) = (std::ptr::with_exposed_provenance_mut(stack + STACK_BYTES), shared.stage.as_ptr());
-            let child = libc::clone(keep, top, flags, (&raw mut packet).cast(), 0usize, 0usize, stage);
+            let child = __clone(keep, top, flags, (&raw mut packet).cast(), 0usize, 0usize, stage);
             while child > 0 && shared.stage.load(Acquire) == STARTING {
                 raw::call(libc::SYS_futex, [stage as usize, libc::FUTEX_WAIT as usize, STARTING as usize, 0, 0, 0]);
             }
@@ -91,10 +103,14 @@ extern "C" fn keep(packet: *mut c_void) -> c_int {
     // variables belong to the host's thread again once it has been woken.
     unsafe {
         let call = |number, [a, b, c, d]: [usize; 4]| raw::call(number, [a, b, c, d, 0, 0]);
-        let (all, default_action) = (u64::MAX, [0usize; 4]);
-        call(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, &raw const all as usize, 0, 8]);
-        // A program that ignores SIGCHLD would have the twin's status thrown away.
-        call(libc::SYS_rt_sigaction, [libc::SIGCHLD as usize, &raw const default_action as usize, 0, 8]);
+        // Ignored rather than blocked, or real-time signals to the process group would queue up here. But ignoring
+        // SIGCHLD would have the twin's status thrown away.
+        for signal in 1..=LAST_SIGNAL {
+            let action = [if signal == libc::SIGCHLD { libc::SIG_DFL } else { libc::SIG_IGN }, 0, 0, 0];
+            call(libc::SYS_rt_sigaction, [signal as usize, &raw const action as usize, 0, 8]);
+        }
+        let none = 0u64;
+        call(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, &raw const none as usize, 0, 8]);
         call(libc::SYS_prctl, [libc::PR_SET_NAME as usize, c"ferry-keeper".as_ptr() as usize, 0, 0]);
         if call(libc::SYS_close_range, [0, u32::MAX as usize, 0, 0]) < 0 {
             (0..1 << 16).for_each(|file| _ = call(libc::SYS_close, [file, 0, 0, 0]));

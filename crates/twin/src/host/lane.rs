@@ -181,7 +181,6 @@ impl Lane for TwinLane {
             Geometry::OpenAcc(_) => Request::RunOpenAcc { function, arguments },
         };
         loop {
-            crate::flush_output();
             self.apply_protections()?;
             let (function, len) = match self.ask(request)? {
                 Reply::Done { .. } => return Ok(()),

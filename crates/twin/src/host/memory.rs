@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Mutex;
 
 use map::{Block, DeviceAddr, HostAddr, HostRange};
@@ -38,11 +38,7 @@ impl Memory {
     /// Takes more addresses than the device's size, so that fragmentation never matters. Under a limit on address
     /// space or file size it makes do with less.
     pub fn new(number: usize) -> io::Result<(Self, OwnedFd)> {
-        // SAFETY: the name is a string, and a descriptor that is returned is ours.
-        let file = unsafe {
-            let fd = libc::memfd_create(c"ferry-twin".as_ptr(), libc::MFD_CLOEXEC);
-            if fd < 0 { Err(io::Error::last_os_error()) } else { Ok(OwnedFd::from_raw_fd(fd)) }
-        }?;
+        let file = OwnedFd::from(super::files::in_memory(c"ferry-twin")?);
         let mut data = (capacity() as usize).saturating_mul(2).saturating_add(1 << 30).min(ZONE_BYTES - DATA_OFFSET);
         data = data.min(limit(libc::RLIMIT_AS) / 4).min(limit(libc::RLIMIT_FSIZE).saturating_sub(DATA_OFFSET));
         loop {
@@ -150,7 +146,7 @@ impl Memory {
     }
 }
 
-fn limit(resource: libc::__rlimit_resource_t) -> usize {
+pub fn limit(resource: libc::__rlimit_resource_t) -> usize {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: the record outlives the call.
     unsafe { libc::getrlimit(resource, &mut limit) };

@@ -2,12 +2,14 @@
 
 mod death;
 mod elf;
+mod files;
 mod images;
 mod inspect;
 mod keeper;
 mod lane;
 mod memory;
 mod mpi;
+mod output;
 mod process;
 mod seed;
 mod shadow;

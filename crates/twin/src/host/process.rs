@@ -11,10 +11,12 @@ use std::time::Duration;
 use offload::{Error, Result, lock};
 
 use super::death::{self, Ending};
+use super::files::{Kept, above_streams};
 use super::inspect::Inspector;
 use super::keeper::Family;
 use super::memory::Memory;
-use super::spawn::spawn;
+use super::output::Output;
+use super::spawn::{audit_library, spawn};
 use crate::device::LAYOUTS_MET;
 use crate::door::{Door, Turns, Words};
 use crate::protocol::{Handover, LANES};
@@ -27,7 +29,10 @@ const STARTS: usize = 8;
 pub struct Process {
     pub number: usize,
     pub memory: Memory,
-    socket: UnixStream,
+    socket: Kept,
+    output: Output,
+    /// Stays open, because a debugger finds the twin's copy by way of this descriptor.
+    _audit_library: Kept,
     pub family: Family,
     /// There under `ferry check`.
     pub inspector: Option<Inspector>,
@@ -42,6 +47,9 @@ impl Process {
         let (mut memory, file) = Memory::new(number).map_err(cannot)?;
         for _ in 0..STARTS {
             let (socket, theirs) = UnixStream::pair().map_err(cannot)?;
+            let socket = above_streams(socket).and_then(Kept::new).map_err(cannot)?;
+            let theirs = above_streams(theirs).map_err(cannot)?;
+            let (output, _audit_library) = (Output::new().map_err(cannot)?, audit_library().map_err(cannot)?);
             let range = memory.device_range();
             let (memory_fd, socket_fd) = (file.as_raw_fd() as u64, theirs.as_raw_fd() as u64);
             let handover = Handover {
@@ -54,9 +62,11 @@ impl Process {
                 host: std::process::id().into(),
                 is_watched: offload::events::is_checking().into(),
             };
-            let family = spawn(handover).map_err(cannot)?;
+            let family = spawn(handover, output.descriptors(), &_audit_library).map_err(cannot)?;
             let (ending, lanes, is_stopped) = Default::default();
-            let process = Self { number, memory, socket, family, inspector: None, ending, lanes, is_stopped };
+            let inspector = None;
+            let process =
+                Self { number, memory, socket, output, _audit_library, family, inspector, ending, lanes, is_stopped };
             match process.receive(&process.memory.control().greeting, &mut Turns::default()) {
                 Ok(_) if handover.is_watched == 0 => return Ok(process),
                 Ok(_) => return Ok(Self { inspector: Some(Inspector::new(&process).map_err(cannot)?), ..process }),
@@ -76,25 +86,38 @@ impl Process {
                 self.number
             )));
         }
+        let socket = self.socket.get().map_err(|error| self.failure(error))?;
         let message = (lane as u32).to_ne_bytes();
         // SAFETY: the message outlives the call. A failure means that the twin has gone, which the first wait reports.
-        while unsafe { libc::send(self.socket.as_raw_fd(), message.as_ptr().cast(), message.len(), libc::MSG_NOSIGNAL) }
-            < 0
+        while unsafe { libc::send(socket.as_raw_fd(), message.as_ptr().cast(), message.len(), libc::MSG_NOSIGNAL) } < 0
             && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
         {}
         Ok(lane)
     }
 
-    /// Waits for a message from the twin, or for its death.
+    /// Waits for a message from the twin, or for its death, and passes on what it has printed until then.
     #[inline]
     pub fn receive(&self, door: &Door, turns: &mut Turns) -> Result<Words> {
-        let check = || match self.ending() {
-            // The process is exiting on another thread, and this one has nothing to add.
-            Some(_) if self.is_stopped.load(Ordering::Acquire) => Ok(()),
-            Some(ending) => Err(death::explain(self, ending)),
-            None => Ok(()),
-        };
-        door.receive(turns, Some((LIFE_CHECK, &check)))
+        let words = door.receive(turns, Some((LIFE_CHECK, &|| self.check_life())))?;
+        self.output.pass_on().map_err(|error| self.failure(error))?;
+        Ok(words)
+    }
+
+    #[cold]
+    fn check_life(&self) -> Result<()> {
+        let ending = self.ending();
+        // The process is exiting on another thread, and this one has nothing to add.
+        if self.is_stopped.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        // The twin takes a closed socket for its host's end.
+        self.socket.get().and_then(|_| self.output.pass_on_all()).map_err(|error| self.failure(error))?;
+        ending.map_or(Ok(()), |ending| Err(death::explain(self, ending)))
+    }
+
+    #[cold]
+    fn failure(&self, why: io::Error) -> Error {
+        Error::new(format_args!("device {} (twin) cannot go on: {why}", self.number))
     }
 
     fn ending(&self) -> Option<Ending> {
@@ -127,11 +150,12 @@ impl Process {
             unsafe { libc::kill(self.family.twin, libc::SIGKILL) };
             self.reap(0)
         });
+        // A program may close every descriptor before it exits.
+        _ = self.output.pass_on_all();
     }
 
     /// A forked child that kept the socket would keep the twin from noticing its host's end.
     pub fn abandon(&self) {
-        // SAFETY: an abandoned device is never used or dropped.
-        unsafe { libc::close(self.socket.as_raw_fd()) };
+        self.socket.close();
     }
 }

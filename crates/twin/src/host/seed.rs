@@ -16,6 +16,7 @@ const CALL_DEPTH: usize = 3;
 /// `variables` is sorted. An address counts as mentioned if any four bytes of the code could be a reference to it.
 pub fn dynamically_initialised(
     initialisers: HostRange,
+    offset_table: HostRange,
     functions: &Functions,
     variables: &[HostRange],
     bias: usize,
@@ -43,6 +44,10 @@ pub fn dynamically_initialised(
                     _ if bias == 0 => HostAddr(field),
                     _ => continue,
                 };
+                // A library reaches a variable that it exports through its global offset table.
+                let slot =
+                    Some(target).filter(|&slot| offset_table.contains(slot) && offset_table.contains(slot.plus(7)));
+                let target = slot.and_then(|slot| host_memory::words(slot.span(8)).pop()).unwrap_or(target);
                 let index = variables.partition_point(|variable| variable.end() <= target);
                 mentioned.extend(variables.get(index).filter(|variable| variable.contains(target)).map(|_| index));
             }

@@ -2,16 +2,24 @@
 
 use std::ffi::{CString, OsStr, OsString, c_char, c_int};
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
+use super::files::{self, Kept};
 use super::keeper::Family;
 use crate::protocol::{HANDOVER_VARIABLE, Handover};
 use offload::loaded::{self, Object};
 
+/// A memory file with the library that keeps the constructors of the program's libraries from running in the twin.
+pub fn audit_library() -> io::Result<Kept> {
+    let mut file = files::in_memory(c"ferry-audit")?;
+    file.write_all(include_bytes!(concat!(env!("OUT_DIR"), "/no_constructors.so")))?;
+    Kept::new(file)
+}
+
 /// Starts the executable through its loader, which then places it among the libraries, far from where the host has it.
-pub fn spawn(handover: Handover) -> io::Result<Family> {
+pub fn spawn(handover: Handover, output: [RawFd; 2], audit_library: &Kept) -> io::Result<Family> {
     let objects = loaded::objects();
     let path_of = |object: Option<&Object>, what: &str| {
         let path = object.and_then(Object::path).filter(|path| path.exists());
@@ -22,7 +30,7 @@ pub fn spawn(handover: Handover) -> io::Result<Family> {
     let executable = path_of(objects.first(), "the program")?;
     let loader = path_of(objects.iter().find(|object| object.is_named("ld-")), "the dynamic loader")?;
     let library_path = offload::source::library_path().unwrap_or_default();
-    let library = File::open(&library_path)?;
+    let library = files::above_streams(File::open(&library_path)?)?;
     let sanitizers: Vec<&Object> =
         objects.iter().filter(|it| ["libasan", "libtsan", "liblsan"].iter().any(|name| it.is_named(name))).collect();
 
@@ -33,11 +41,11 @@ pub fn spawn(handover: Handover) -> io::Result<Family> {
     // The loader would misread some paths. But gdb takes this other name for a descriptor of its own, and hangs.
     let is_plain = !library_path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte));
     preload.push(if is_plain { library_path } else { format!("/proc/self/fd/{}", library.as_raw_fd()).into() });
-    preload.push(":");
-    preload.extend(std::env::var_os("LD_PRELOAD"));
     let own = [
         (HANDOVER_VARIABLE, handover.encode().into()),
-        ("LD_PRELOAD", preload),
+        ("LD_PRELOAD", before_inherited("LD_PRELOAD", preload)),
+        ("LD_AUDIT", before_inherited("LD_AUDIT", name_for_twin(audit_library)?)),
+        ("GLIBC_TUNABLES", before_inherited("GLIBC_TUNABLES", room_for_static_tls(&objects))),
         ("GFORTRAN_UNBUFFERED_PRECONNECTED", "y".into()),
         // A Fortran main program switches this on, and the twin runs none.
         ("GFORTRAN_ERROR_BACKTRACE", std::env::var_os("GFORTRAN_ERROR_BACKTRACE").unwrap_or("y".into())),
@@ -49,19 +57,40 @@ pub fn spawn(handover: Handover) -> io::Result<Family> {
     // gdb finds no symbols in a program that the loader has started.
     let loader = (is_through_loader() || !is_debugged()).then(|| loader.into());
     let arguments = loader.into_iter().chain(library_path_option()).chain([executable.into()]);
-    let files = [handover.memory_fd as RawFd, handover.socket_fd as RawFd, library.as_raw_fd()];
+    let files =
+        [handover.memory_fd as RawFd, handover.socket_fd as RawFd, library.as_raw_fd(), audit_library.as_raw_fd()];
     let (arguments, environment) = (c_strings(arguments), c_strings(environment));
-    let spawn = || spawn_with(&arguments, &environment, files);
-    // A sanitizer dictates the layout, and would take a keeper for a fork. gdb cannot follow the twin through one.
-    match sanitizers.is_empty() {
-        true if is_debugged() => with_other_layout(|| Family::without_keeper(&spawn)),
-        true => with_other_layout(|| Family::start(&spawn)),
-        false => Family::without_keeper(&spawn),
-    }
+    let spawn = || spawn_with(&arguments, &environment, files, output);
+    // gdb cannot follow the twin through a keeper.
+    let start = || if is_debugged() { Family::without_keeper(&spawn) } else { Family::start(&spawn) };
+    // A sanitizer dictates the layout.
+    if sanitizers.is_empty() { with_other_layout(start) } else { start() }
+}
+
+fn before_inherited(variable: &str, mut list: OsString) -> OsString {
+    list.extend(std::env::var_os(variable).into_iter().flat_map(|inherited| [":".into(), inherited]));
+    list
+}
+
+/// By way of the host's descriptor, since gdb would take the twin's for its own. A host that is not dumpable hides its.
+fn name_for_twin(file: &Kept) -> io::Result<OsString> {
+    // SAFETY: only reads a flag.
+    let is_dumpable = unsafe { libc::prctl(libc::PR_GET_DUMPABLE) } == 1;
+    let owner = if is_dumpable { std::fs::read_link("/proc/thread-self")? } else { "self".into() };
+    Ok(format!("/proc/{}/fd/{}", owner.display(), file.as_raw_fd()).into())
+}
+
+/// With an audit library, the loader fixes the size of the static TLS block before it has seen the other libraries.
+fn room_for_static_tls(objects: &[Object]) -> OsString {
+    const USUAL_SPARE_BYTES: u64 = 512;
+    let segments = objects.iter().skip(1).flat_map(|object| &object.headers).filter(|it| it.p_type == libc::PT_TLS);
+    let needed: u64 = segments.map(|segment| segment.p_memsz + segment.p_align).sum();
+    format!("glibc.rtld.optional_static_tls={}", needed + USUAL_SPARE_BYTES).into()
 }
 
 fn is_debugged() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let status = std::fs::read("/proc/thread-self/status").unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
     let is_traced =
         status.lines().find_map(|line| line.strip_prefix("TracerPid:")).is_some_and(|pid| pid.trim() != "0");
     let is_on = |name| std::env::var(name).is_ok_and(|value| sched::env::parse_bool(value.trim()) == Some(true));
@@ -70,13 +99,13 @@ fn is_debugged() -> bool {
 
 fn is_through_loader() -> bool {
     let is_loader = |path: std::path::PathBuf| path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-"));
-    std::env::current_exe().is_ok_and(is_loader)
+    std::fs::read_link("/proc/thread-self/exe").is_ok_and(is_loader)
 }
 
 /// If the host was itself started through the loader, the twin needs the same libraries.
 fn library_path_option() -> Vec<OsString> {
     let command =
-        if is_through_loader() { std::fs::read("/proc/self/cmdline").unwrap_or_default() } else { Vec::new() };
+        if is_through_loader() { std::fs::read("/proc/thread-self/cmdline").unwrap_or_default() } else { Vec::new() };
     let words = command.split(|&byte| byte == 0).skip_while(|&word| word != b"--library-path");
     words.take(2).map(|word| OsStr::from_bytes(word).into()).collect()
 }
@@ -105,7 +134,12 @@ fn c_strings(texts: impl Iterator<Item = OsString>) -> Vec<CString> {
 }
 
 /// `posix_spawn`, because a `fork` would copy a large program's page tables and run its handlers.
-fn spawn_with(arguments: &[CString], environment: &[CString], files: [RawFd; 3]) -> io::Result<libc::pid_t> {
+fn spawn_with(
+    arguments: &[CString],
+    environment: &[CString],
+    files: [RawFd; 4],
+    output: [RawFd; 2],
+) -> io::Result<libc::pid_t> {
     let pointers = |texts: &[CString]| -> Vec<*mut c_char> {
         texts.iter().map(|text| text.as_ptr().cast_mut()).chain([std::ptr::null_mut()]).collect()
     };
@@ -114,8 +148,11 @@ fn spawn_with(arguments: &[CString], environment: &[CString], files: [RawFd; 3])
     let error = unsafe {
         let (mut actions, mut attributes, mut signals) = std::mem::zeroed();
         libc::posix_spawn_file_actions_init(&mut actions);
-        // Duplicating a descriptor onto itself lets it through the `exec`.
-        files.into_iter().for_each(|fd| _ = libc::posix_spawn_file_actions_adddup2(&mut actions, fd, fd));
+        // A duplicate survives the `exec`. Before glibc 2.29, one of a descriptor onto itself does not.
+        let round_trips = files.into_iter().flat_map(|fd| [(fd, libc::STDOUT_FILENO), (libc::STDOUT_FILENO, fd)]);
+        for (from, to) in round_trips.chain(output.into_iter().zip([libc::STDOUT_FILENO, libc::STDERR_FILENO])) {
+            libc::posix_spawn_file_actions_adddup2(&mut actions, from, to);
+        }
         libc::posix_spawnattr_init(&mut attributes);
         libc::sigfillset(&mut signals);
         libc::posix_spawnattr_setsigmask(&mut attributes, &signals);
