@@ -95,7 +95,7 @@ fn place(frame: &Frame) -> Option<Place> {
 
 fn place_of(position: source::Position) -> Place {
     Place {
-        object: Some(position.object.to_string_lossy().into()),
+        object: Some(report::path::encode(&position.object)),
         address: Some(position.address as u64),
         ..Place::default()
     }

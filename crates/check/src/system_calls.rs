@@ -34,7 +34,7 @@ pub fn intercept(handlers: [(c_int, Handler); 2]) -> Result<(), String> {
         .into_iter()
         .flatten()
         .flatten()
-        .filter_map(|task| std::fs::read_to_string(task.path().join("status")).ok());
+        .filter_map(|task| Some(String::from_utf8_lossy(&std::fs::read(task.path().join("status")).ok()?).into()));
     let blocked = |status: String| {
         u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("SigBlk:"))?.trim(), 16).ok()
     };

@@ -1,7 +1,9 @@
 //! Starts a program with ferry as its libgomp.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -10,7 +12,7 @@ use clap::{Args, ValueEnum};
 
 use crate::libdir::{Libdir, REDIRECT};
 use crate::program::{Program, Unusable};
-use crate::static_tls;
+use crate::{output, static_tls};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Device {
@@ -63,8 +65,15 @@ impl Launch {
         }
         let mut command = Command::new(program.path());
         command.arg0(&self.command_line[0]).args(&self.command_line[1..]);
-        command.env("LD_AUDIT", audit_list(&Libdir::unpack()?)?);
-        command.env("GLIBC_TUNABLES", static_tls::tunables(&program.unusual_libraries().unwrap_or_default()));
+        let libdir = Libdir::unpack()?;
+        let library_path = library_path(&libdir);
+        // Only the audit library is sure to put ptx in the place of NVIDIA's driver.
+        if self.device != Device::Ptx && program.does_better_without_audit(&library_path, &libdir.libgomp()) {
+            command.env("LD_LIBRARY_PATH", library_path);
+        } else {
+            command.env("LD_AUDIT", audit_list(&libdir)?);
+            command.env("GLIBC_TUNABLES", static_tls::tunables(&program.unusual_libraries().unwrap_or_default()));
+        }
         command.env("FERRY_DEVICE", self.device.to_possible_value().expect("no device is hidden").get_name());
         if let Some(devices) = self.devices {
             command.env("FERRY_DEVICES", devices.to_string());
@@ -81,6 +90,17 @@ impl Launch {
         Ok(command)
     }
 
+    /// The files that the program is known to read: itself, its standard input, and what its arguments name.
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        let program = Program::find(&self.command_line[0]).ok().map(|program| program.path().to_owned());
+        let words = self.command_line[1..].iter().flat_map(|word| {
+            let value = word.as_bytes().splitn(2, |&byte| byte == b'=').nth(1).map(OsStr::from_bytes);
+            [word.as_os_str()].into_iter().chain(value).map(PathBuf::from)
+        });
+        // An argument such as /dev/stdout is no input, even where it leads to a file.
+        program.into_iter().chain(words.filter(|word| !output::is_special(word))).chain(["/dev/stdin".into()]).collect()
+    }
+
     /// Becomes the program, so that its streams, signals and exit status are its own. Returns only on failure.
     pub fn exec(&self) -> Error {
         match self.command() {
@@ -88,6 +108,13 @@ impl Launch {
             Err(error) => error,
         }
     }
+}
+
+fn library_path(libdir: &Libdir) -> OsString {
+    // An empty entry would stand for the current folder.
+    let inherited = std::env::var_os("LD_LIBRARY_PATH").filter(|folders| !folders.is_empty());
+    let folders: Vec<OsString> = [libdir.path().into()].into_iter().chain(inherited).collect();
+    folders.join(":".as_ref())
 }
 
 /// The user's audit libraries, then ours in place of any that an outer `ferry run` added.

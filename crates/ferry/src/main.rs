@@ -4,8 +4,10 @@ mod check;
 mod child;
 mod devices;
 mod directive;
+mod inputs;
 mod launch;
 mod libdir;
+mod loader;
 mod merge;
 mod output;
 mod places;
@@ -125,12 +127,12 @@ fn tidy_variables() {
     let command = Cli::command();
     let options = command.get_subcommands().flat_map(clap::Command::get_arguments);
     for name in options.filter_map(clap::Arg::get_env) {
-        let Ok(value) = std::env::var(name) else { continue };
+        let Some(value) = std::env::var_os(name).map(|value| report::path::encode(value.as_ref())) else { continue };
         // SAFETY: there is only one thread yet.
         unsafe {
             match value.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\'') {
                 "" => std::env::remove_var(name),
-                tidy => std::env::set_var(name, tidy),
+                tidy => std::env::set_var(name, report::path::decode(tidy)),
             }
         }
     }

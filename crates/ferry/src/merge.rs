@@ -15,7 +15,7 @@ use report::profile::{self, Profile};
 use crate::check::{self, Verdict};
 use crate::places::Places;
 use crate::profile::{Forms, Recording};
-use crate::show;
+use crate::{inputs, show};
 
 #[derive(Args)]
 pub struct Merge {
@@ -88,10 +88,7 @@ impl Merge {
 
     pub fn run(self) -> Result<ExitCode> {
         let (inputs, outputs) = (self.inputs(), self.forms.open()?);
-        for output in outputs.paths().filter_map(|path| path.canonicalize().ok()) {
-            let is_input = inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == output));
-            ensure!(!is_input, "{} is both read and written: give the result another name", output.display());
-        }
+        inputs::ensure_kept(&inputs, outputs.files())?;
         let mut places = Places::default();
         let (mut reports, mut profile, mut recordings, mut tables) = (Vec::new(), Profile::default(), Vec::new(), 0);
         for path in &inputs {

@@ -55,7 +55,7 @@ impl Output {
         format!("cannot write {}", self.0.display())
     }
 
-    fn folder(&self) -> &Path {
+    pub fn folder(&self) -> &Path {
         self.0.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
     }
 
@@ -99,17 +99,17 @@ impl Output {
         write().with_context(|| self.failure())
     }
 
-    pub fn write(&self, text: &str) -> Result<()> {
-        self.write_with(|out| Ok(out.write_all(text.as_bytes())?))
+    pub fn write(&self, text: impl AsRef<[u8]>) -> Result<()> {
+        self.write_with(|out| Ok(out.write_all(text.as_ref())?))
     }
 
     pub fn write_json(&self, value: &impl serde::Serialize) -> Result<()> {
-        self.write(&(serde_json::to_string_pretty(value)? + "\n"))
+        self.write(serde_json::to_string_pretty(value)? + "\n")
     }
 }
 
 /// A device or a pipe is written in place. So is /dev/stdout, even where that leads to a file.
-fn is_special(path: &Path) -> bool {
+pub fn is_special(path: &Path) -> bool {
     ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|stream| path.starts_with(stream))
         || path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }

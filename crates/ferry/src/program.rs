@@ -6,10 +6,24 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
+use object::read::elf::{Dyn, ElfFile64};
 use object::{Architecture, FileKind, LittleEndian, Object, ObjectKind, ObjectSymbol, ReadCache};
+
+use crate::loader::Loader;
+
+/// Imports by which a program may reach libgomp later, or in a child, as interpreters and launchers do.
+const LOADS_LATER: [&str; 6] = ["dlopen", "exec", "posix_spawn", "system", "popen", "Py_"];
+const CALLS_LIBGOMP: [&str; 2] = ["GOMP_", "GOACC_"];
+
+fn imports_any<'a>(elf: &impl Object<'a>, prefixes: &[&str]) -> bool {
+    let mut imports = elf.dynamic_symbols().filter(ObjectSymbol::is_undefined).filter_map(|symbol| symbol.name().ok());
+    imports.any(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))
+}
+
+fn is_named(library: &Path, prefix: &str) -> bool {
+    library.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
+}
 
 /// Why a program cannot start. The statuses are the shell's.
 #[derive(Debug)]
@@ -105,9 +119,7 @@ impl Program {
                 elf.architecture()
             )));
         }
-        let loader =
-            elf.elf_program_headers().iter().find_map(|header| header.interpreter(LittleEndian, &file).ok()?);
-        let Some(loader) = loader else {
+        let Some(loader) = Loader::of(&elf) else {
             let is_loader =
                 elf.dynamic_symbols().any(|symbol| symbol.name() == Ok("_rtld_global") && !symbol.is_undefined());
             return match elf.kind() {
@@ -124,21 +136,12 @@ impl Program {
             return Ok(Some(format!("{shown} is set-user-ID or set-group-ID, so the loader may refuse to load ferry")));
         }
 
-        let imports =
-            || elf.dynamic_symbols().filter(ObjectSymbol::is_undefined).filter_map(|symbol| symbol.name().ok());
-        let imports_any =
-            |prefixes: &[&str]| imports().any(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)));
-        if imports_any(&["__kmpc_"]) {
+        if imports_any(&elf, &["__kmpc_"]) {
             return Ok(Some(format!(
                 "{shown} calls LLVM's OpenMP runtime, which ferry does not replace\n  help: build it with GCC"
             )));
         }
-        // Interpreters and launchers reach libgomp later, or in a child.
-        let may_load_later = ["dlopen", "exec", "posix_spawn", "system", "popen", "Py_"];
-        if imports_any(&["GOMP_", "GOACC_"])
-            || imports_any(&may_load_later)
-            || self.may_load_libgomp(OsStr::from_bytes(loader))
-        {
+        if imports_any(&elf, &CALLS_LIBGOMP) || imports_any(&elf, &LOADS_LATER) || self.may_load_libgomp(&loader) {
             return Ok(None);
         }
         Ok(Some(format!(
@@ -147,16 +150,20 @@ impl Program {
         )))
     }
 
-    fn may_load_libgomp(&self, loader: &OsStr) -> bool {
+    fn may_load_libgomp(&self, loader: &Loader) -> bool {
         // Open MPI's launcher leaves starting the ranks to a library.
-        let names = ["libgomp", "libopen-rte", "libprrte"];
-        self.list(loader).is_none_or(|listing| names.iter().any(|name| listing.contains(name)))
+        let leads_there =
+            |library: &PathBuf| ["libgomp", "libopen-rte", "libprrte"].iter().any(|it| is_named(library, it));
+        loader.libraries(&self.0, None).is_none_or(|libraries| libraries.iter().any(leads_there))
     }
 
-    /// Asks the program's loader for all of its libraries, as `ldd` does.
-    fn list(&self, loader: &OsStr) -> Option<String> {
-        let output = Command::new(loader).arg("--list").arg(&self.0).env_remove("LD_AUDIT").output().ok()?;
-        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+    /// Whether an audit library would slow the program, while `library_path` alone makes `ferry` its only libgomp.
+    pub fn does_better_without_audit(&self, library_path: &OsStr, ferry: &Path) -> bool {
+        let Ok(file) = File::open(&self.0).map(ReadCache::new) else { return false };
+        let Ok(elf) = ElfFile64::<LittleEndian, _>::parse(&file) else { return false };
+        let Some(loader) = Loader::of(&elf).filter(Loader::is_slowed_by_auditing) else { return false };
+        let is_only_ferry = |libraries: Vec<PathBuf>| libraries.iter().filter(|it| is_named(it, "libgomp")).eq([ferry]);
+        !imports_any(&elf, &LOADS_LATER) && loader.libraries(&self.0, Some(library_path)).is_some_and(is_only_ferry)
     }
 
     /// The libraries that the program starts with. Asking takes a millisecond, so there is no answer for a program that
@@ -175,8 +182,6 @@ impl Program {
         {
             return None;
         }
-        let loader = elf.elf_program_headers().iter().find_map(|header| header.interpreter(endian, &file).ok()?)?;
-        let path = |line: &str| Some(line.rsplit(" => ").next()?.trim().rsplit_once(" (")?.0.into());
-        Some(self.list(OsStr::from_bytes(loader))?.lines().filter_map(path).collect())
+        Loader::of(&elf)?.libraries(&self.0, None)
     }
 }

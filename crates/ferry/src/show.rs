@@ -1,10 +1,10 @@
 //! The words and snippets that findings and profiles share. Colours are dropped unless the stream is a terminal.
 
 use std::io::Write;
-use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Group, Origin, Snippet};
 use report::findings::Place;
+use report::path;
 
 use crate::places::Places;
 
@@ -30,13 +30,17 @@ pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+pub fn whole_path(file: &str) -> String {
+    printable(&path::shown(file))
+}
+
 fn short_path(file: &str) -> String {
-    let here = std::env::current_dir().unwrap_or_default();
-    printable(&Path::new(file).strip_prefix(here).map_or(file.into(), |inside| inside.to_string_lossy()))
+    let (file, here) = (path::decode(file), std::env::current_dir().unwrap_or_default());
+    printable(&file.strip_prefix(here).unwrap_or(&file).to_string_lossy())
 }
 
 pub fn file_name(path: &str) -> String {
-    printable(path.rsplit('/').next().unwrap_or(path))
+    whole_path(path.rsplit('/').next().unwrap_or(path))
 }
 
 /// `file:line`, or else `object+offset`, with the path as `shorten` leaves it.

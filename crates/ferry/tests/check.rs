@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use report::findings::{Kind, Report, Severity};
-use testkit::{Build, Outcome, RunWithin, Toolchain, repository};
+use testkit::{Build, Language, Outcome, RunWithin, Toolchain, repository};
 
 fn build(source: &Path, flags: &[&str]) -> PathBuf {
     let text = std::fs::read_to_string(source).unwrap();
@@ -187,4 +187,104 @@ fn an_update_or_copy_that_is_taken_out_of_an_example_is_found() {
         let (outcome, report) = check(&build(&source, &["-O2", "-g", "-foffload=disable"]), &[]);
         assert_eq!(report.findings.first().map(|finding| finding.kind), Some(Kind::StaleOnHost), "{cut}: {outcome}");
     }
+}
+
+/// Runs a shell script in `folder`, where `ferry` is the command and `$CC` the C compiler.
+fn script(folder: &Path, text: &str) -> Outcome {
+    let mut shell = Command::new("sh");
+    shell.arg("-ec").arg(format!(r#"ferry() {{ "$FERRY" "$@"; }}; {text}"#)).current_dir(folder);
+    shell.env("FERRY", env!("CARGO_BIN_EXE_ferry")).env("CC", Toolchain::find().unwrap().compiler(Language::C));
+    shell.run_within(Duration::from_secs(120)).unwrap()
+}
+
+/// A folder with `app`, built from `app.c`, which reads a stale value at lines 6 and 7.
+fn folder_with_app() -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::copy(repository().join("tests/check/two-stale-reads.c"), folder.path().join("app.c")).unwrap();
+    assert!(script(folder.path(), "$CC -g -fopenmp -foffload=disable app.c -o app").succeeded());
+    folder
+}
+
+#[test]
+fn no_output_replaces_the_program_or_an_input() {
+    let folder = folder_with_app();
+    let prepare = "echo 1 > data; echo leak > known; echo ./app > job; chmod +x job; ln -s app link; ln data same; \
+                   mkdir sub; cksum app app.c data known job link same > sums";
+    assert!(script(folder.path(), prepare).succeeded());
+    for line in [
+        "check --json app ./app",
+        "check --json sub/../link ./app",
+        "check --json job ./job",
+        "check --json app env ./job",
+        "check --json app.c ./app",
+        "check --json same ./app data",
+        "check --json data ./app --input=./data",
+        "check --json data ./app < data",
+        "check --json known --suppress ./known ./app",
+        "check --write-suppressions app ./app",
+        "check --write-suppressions data ./app",
+        "check --json new --write-suppressions sub/../new ./app",
+        "profile --record app ./app",
+        "profile --html data ./app data",
+        "profile --trace new --record ./new ./app",
+        "report --json same data",
+    ] {
+        let outcome = script(folder.path(), &format!("ferry {line}"));
+        assert!(outcome.code() == Some(125) && outcome.stdout.is_empty(), "{line}: {outcome}");
+        assert!(script(folder.path(), "cksum app app.c data known job link same | cmp - sums").succeeded(), "{line}");
+    }
+    let twice = "for run in 1 2; do ferry check --error-exitcode 0 --json found ./app data < data; done";
+    assert!(script(folder.path(), twice).succeeded());
+}
+
+#[test]
+fn paths_need_not_be_utf8() {
+    let folder = folder_with_app();
+    let enter = r#"d=$(printf 'caf\351'); mkdir -p $d; cp app.c $d/$d.c; cd $d"#;
+    for (flags, device) in [("-foffload=disable", "twin"), ("-foffload=nvptx-none", "ptx")] {
+        let run = |line: &str| script(folder.path(), &format!("{enter}; {line}"));
+        assert!(run(&format!("$CC -g -fopenmp {flags} $d.c -o $d")).succeeded());
+        let checked = run(&format!("ferry check --device {device} --json $d.json ./$d"));
+        let profiled = run(&format!("ferry profile --device {device} --record $d.record ./$d"));
+        let [findings, profile] = ["json", "record"].map(|kind| run(&format!("ferry report $d.{kind}")));
+        for text in [&checked.stderr, &findings.stdout] {
+            assert!(
+                text.contains("--> caf\u{fffd}.c:6:3") && text.contains("printf(") && text.contains("`a`"),
+                "{text}"
+            );
+        }
+        for text in [&profiled.stderr, &profile.stdout] {
+            assert!(text.contains("caf\u{fffd}.c:4") && text.contains("map(to : a)"), "{text}");
+        }
+        let extend = "echo \"* $d.c:6\" > known; ferry check --write-suppressions known ./$d || ferry check --suppress known ./$d";
+        let suppressed = run(extend);
+        assert!(suppressed.succeeded() && !suppressed.stderr.contains("matched nothing"), "{suppressed}");
+    }
+}
+
+#[test]
+fn a_suppression_can_be_copied_from_the_finding() {
+    let folder = folder_with_app();
+    for flags in ["-g", ""] {
+        let shown =
+            script(folder.path(), &format!("$CC {flags} -fopenmp -foffload=disable app.c -o app; ferry check ./app"));
+        let place = shown.stderr.lines().find(|line| line.contains("-->")).unwrap();
+        std::fs::write(folder.path().join("known"), format!("error[stale-on-host] {place}\n")).unwrap();
+        let outcome = script(folder.path(), "ferry check --suppress known ./app");
+        assert!(outcome.stderr.contains(", 1 suppressed") && !outcome.stderr.contains("matched nothing"), "{outcome}");
+    }
+}
+
+#[test]
+fn a_suppression_that_matches_nothing_on_any_rank_is_listed() {
+    let folder = folder_with_app();
+    std::fs::write(folder.path().join("known"), "stale-on-host app.c\n\nleak app.c:99  # gone\n").unwrap();
+    let check = "PALS_RANKID=$1 ferry check --suppress known --json found.json $2";
+    let outcome =
+        script(folder.path(), &format!("rank() {{ {check}; }}; rank 0 true; rank 1 ./app; ferry report found.*.json"));
+    let listed = |text: &str| {
+        text.lines().filter_map(|line| Some(line.split_once("matched nothing: ")?.1.to_owned())).collect::<Vec<_>>()
+    };
+    assert_eq!(listed(&outcome.stderr).len(), 3, "{outcome}");
+    assert_eq!(listed(&outcome.stdout), ["known:3: leak app.c:99"], "{outcome}");
 }

@@ -141,7 +141,7 @@ impl Recorder {
         let mut state = self.state();
         if !std::mem::replace(&mut state.has_started, true) {
             let process = Process {
-                program: std::env::current_exe().unwrap_or_default().to_string_lossy().into(),
+                program: report::path::encode(&std::env::current_exe().unwrap_or_default()),
                 pid: std::process::id(),
                 job: Rank::own(),
                 start_ns: self.start_ns,
@@ -160,7 +160,7 @@ impl Recorder {
         // SAFETY: the record is that of a loaded object.
         let key = (link.addr(), unsafe { (*link).bias });
         let known = self.state().objects.get(&key).cloned();
-        let object = known.or_else(|| Some(source::position(addr)?.object.to_string_lossy().into()))?;
+        let object = known.or_else(|| Some(report::path::encode(&source::position(addr)?.object)))?;
         self.state().objects.insert(key, object.clone());
         Some(Place { object: Some(object), address: Some((addr.0 - key.1) as u64), ..Place::default() })
     }

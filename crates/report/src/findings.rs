@@ -56,7 +56,8 @@ impl fmt::Display for Severity {
     }
 }
 
-/// A place in the program: an address as the linker saw it, a source line, or both.
+/// A place in the program: an address as the linker saw it, a source line, or both. Paths are
+/// [encoded](crate::path).
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place {
     pub file: Option<String>,
@@ -185,6 +186,9 @@ pub struct Report {
     pub summary: Summary,
     #[serde(default)]
     pub suppressed: u64,
+    /// The suppressions that matched no finding, each as `FILE:LINE: RULE`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unused_suppressions: Vec<String>,
     /// The ranks that it covers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub job: Vec<Rank>,
@@ -192,7 +196,8 @@ pub struct Report {
 
 impl Default for Report {
     fn default() -> Self {
-        Self { version: VERSION, findings: Vec::new(), summary: Summary::default(), suppressed: 0, job: Vec::new() }
+        let (findings, summary, suppressed, unused_suppressions, job) = Default::default();
+        Self { version: VERSION, findings, summary, suppressed, unused_suppressions, job }
     }
 }
 

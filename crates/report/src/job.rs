@@ -4,10 +4,11 @@ use serde::{Deserialize, Serialize};
 
 /// Each launcher's variables for the rank, the job's size, and the rank on this machine. Slurm comes last, because the
 /// ranks that `mpirun` starts inside a Slurm job all inherit one rank of Slurm's.
-const LAUNCHERS: [[&str; 3]; 4] = [
+const LAUNCHERS: [[&str; 3]; 5] = [
     ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"],
     ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"],
     ["MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_RANK"],
+    ["PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID"],
     ["SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"],
 ];
 
@@ -32,14 +33,17 @@ impl Rank {
         let launchers = &LAUNCHERS[..LAUNCHERS.len() - usize::from(is_batch_script)];
         launchers.iter().find_map(|&[rank, size, local]| {
             let rank = number(rank)?;
-            // `srun` sets PMI's rank, but only its own local one.
-            let local = number(local).or_else(|| number("SLURM_LOCALID")).unwrap_or(rank);
-            Some(Self { rank, size: number(size), local })
+            // PALS and `srun` may set PMI's rank, and `srun` that of PALS, but each only its own local one.
+            let local = [local, "PALS_LOCAL_RANKID", "SLURM_LOCALID"].into_iter().find_map(&number).unwrap_or(rank);
+            let is_slurms =
+                !is_batch_script && number("SLURM_PROCID") == Some(rank) && number("PALS_LOCAL_RANKID").is_none();
+            Some(Self { rank, size: number(size).or_else(|| number("SLURM_NTASKS").filter(|_| is_slurms)), local })
         })
     }
 
+    /// Whether the job may have other ranks.
     pub fn has_company(self) -> bool {
-        self.rank > 0 || self.size > Some(1)
+        self.rank > 0 || self.size.is_none_or(|size| size > 1)
     }
 }
 
@@ -71,6 +75,15 @@ mod tests {
     fn mpirun_wins_against_the_slurm_job_around_it() {
         let own = [("SLURM_STEP_ID", 0), ("PMI_RANK", 6), ("PMI_SIZE", 8), ("MPI_LOCALRANKID", 2)];
         assert_eq!(rank(&[&BATCH[..], &own].concat()), Some((6, Some(8), 2)));
+    }
+
+    #[test]
+    fn pals_gives_the_ranks_with_or_without_pmi() {
+        let pals = [("PALS_RANKID", 5), ("PALS_LOCAL_RANKID", 1)];
+        assert_eq!(rank(&pals), Some((5, None, 1)));
+        assert_eq!(rank(&[&BATCH[..], &pals, &[("PMI_RANK", 5), ("PMI_SIZE", 6)]].concat()), Some((5, Some(6), 1)));
+        let srun = [("SLURM_STEP_ID", 0), ("PALS_RANKID", 0)];
+        assert_eq!(rank(&[&BATCH[..], &srun].concat()), Some((0, Some(8), 0)));
     }
 
     #[test]

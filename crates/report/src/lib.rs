@@ -3,4 +3,5 @@
 pub mod findings;
 pub mod job;
 pub mod journal;
+pub mod path;
 pub mod profile;

@@ -47,8 +47,9 @@ pub fn usable_cores() -> usize {
 
 /// The tightest quota of the process's control groups and their ancestors, rounded up to whole processors.
 fn quota(root: &Path) -> Option<usize> {
-    let groups = std::fs::read_to_string(root.join("proc/self/cgroup")).ok()?;
-    let mounts = std::fs::read_to_string(root.join("proc/self/mountinfo")).ok()?;
+    // Some other mount's name may not be UTF-8.
+    let read = |name| Some(String::from_utf8_lossy(&std::fs::read(root.join(name)).ok()?).into_owned());
+    let (groups, mounts) = (read("proc/self/cgroup")?, read("proc/self/mountinfo")?);
     let folders = mounts.lines().filter_map(|mount| group_folder(mount, &groups));
     folders
         .flat_map(|(mount_point, group)| {

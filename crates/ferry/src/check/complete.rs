@@ -4,18 +4,20 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use report::findings::{Finding, Place};
+use report::path;
 
 use crate::directive;
-use crate::places::{Places, own_place};
+use crate::places::{Places, own_place, spelt_as_on_disk};
 
 /// A device image has file names as the compiler was given them. The host's places show from which folder that was.
 fn anchor_image_files(stack: &mut [Place]) {
     let anchors: Vec<PathBuf> =
-        stack.iter().filter_map(|place| Some(place.object.as_ref().and(place.file.as_ref())?.into())).collect();
+        stack.iter().filter_map(|place| place.object.as_ref().and(place.file.as_deref()).map(path::decode)).collect();
     for file in stack.iter_mut().filter(|place| place.object.is_none()).filter_map(|place| place.file.as_mut()) {
-        let mut candidates = anchors.iter().flat_map(|anchor| anchor.ancestors()).map(|folder| folder.join(&*file));
+        let mut candidates =
+            anchors.iter().flat_map(|anchor| anchor.ancestors()).map(|folder| spelt_as_on_disk(&folder.join(&*file)));
         if let Some(found) = candidates.find(|path| path.is_file()) {
-            *file = found.to_string_lossy().into();
+            *file = path::encode(&found);
         }
     }
 }

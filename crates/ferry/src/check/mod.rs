@@ -17,9 +17,9 @@ use report::job::Rank;
 use fold::fold;
 use suppress::Suppressions;
 
-use crate::child;
 use crate::launch::{Device, Launch};
 use crate::output::{self, Output};
+use crate::{child, inputs};
 
 /// Another process or a network card cannot read the pages that the checker protects. These settings make Open MPI,
 /// UCX, MPICH and libfabric copy each message in its own rank, where the checker sees that too.
@@ -92,6 +92,11 @@ impl Check {
         let suppressions = self.suppress.as_deref().map(Suppressions::read).transpose()?.unwrap_or_default();
         let json = self.json.as_deref().map(Output::named).transpose()?;
         let new_suppressions = self.write_suppressions.as_deref().map(Output::named).transpose()?;
+        inputs::ensure_distinct(json.iter().chain(&new_suppressions))?;
+        inputs::ensure_kept(&self.launch.inputs(), json.iter().chain(&new_suppressions))?;
+        // --write-suppressions only adds to its file, which may be that of --suppress but must be of that kind.
+        inputs::ensure_kept(self.suppress.as_slice(), &json)?;
+        new_suppressions.iter().try_for_each(|file| suppress::extended(file.path(), &[]).map(drop))?;
         let log = output::in_memory().context("cannot create a file for the findings")?;
         let mut command = self.launch.command()?;
         command.env("FERRY_CHECK", output::path_of(&log)).env("FERRY_CHECK_STOP", self.stop.to_string());
@@ -104,13 +109,16 @@ impl Check {
         if report.job.is_empty() {
             report.job.extend(Rank::own());
         }
+        report.unused_suppressions = suppressions.unused(&report.findings);
         report.suppressed = report.findings.extract_if(.., |finding| suppressions.cover(finding)).count() as u64;
+        // A consequence comes to light once its cause is suppressed, so it needs a line too.
+        let unfolded = report.findings.clone();
         fold(&mut report.findings);
         // The files come first: once one rank has failed, the others' time is short.
         let saved = json.map(|json| json.write_json(&report)).transpose();
         crate::show::to_stderr(&show::report(&report));
         saved?;
-        new_suppressions.map(|file| file.write(&suppress::extended(file.path(), &report.findings)?)).transpose()?;
+        new_suppressions.map(|file| file.write(suppress::extended(file.path(), &unfolded)?)).transpose()?;
         Ok(self.verdict.failure(&report).unwrap_or_else(|| child::exit_code(status)))
     }
 }
@@ -119,7 +127,9 @@ impl Check {
 pub fn merged(mut reports: Vec<Report>) -> Report {
     reports.sort_by(|a, b| a.job.cmp(&b.job));
     let mut all = Report::default();
+    all.unused_suppressions.extend(reports.iter().take(1).flat_map(|first| first.unused_suppressions.clone()));
     for report in reports {
+        all.unused_suppressions.retain(|rule| report.unused_suppressions.contains(rule));
         all.findings.extend(report.findings);
         all.summary.add(report.summary);
         all.suppressed = all.suppressed.saturating_add(report.suppressed);

@@ -42,6 +42,7 @@ pub fn report(report: &Report) -> String {
     let mut say = |line: &str| _ = writeln!(text, "ferry check: {}", printable(line));
     let ranks = show::ranks(&report.ranks()).map(|ranks| format!(" on {ranks}")).unwrap_or_default();
     say(&format!("{errors} and {warnings} in {}{ranks}{suppressed}", counted(summary.launches, "region")));
+    report.unused_suppressions.iter().for_each(|rule| say(&format!("this suppression matched nothing: {rule}")));
     if summary.launches == 0 && report.count(Severity::Error) == 0 {
         say(
             "WARNING: NO REGION RAN ON A DEVICE, so next to nothing was checked. Was the program built with -fopenmp or -fopenacc?",

@@ -6,50 +6,105 @@
 //! * legacy_init
 //! ```
 //!
-//! A place is the end of a file's path, with or without a line, or a function's name. `*` is any kind or any place.
+//! A place is the end of a file's path, with or without a line, or a function's name. `*` is any kind or any place. Both
+//! may also be copied from a finding as it is shown: `error[leak] --> solver.f90:120:3`.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use report::findings::{Finding, Kind};
+use report::findings::{Finding, Kind, Place};
+use report::path;
 
 #[derive(Debug, Default)]
-pub struct Suppressions(Vec<(Option<Kind>, String)>);
+pub struct Suppressions {
+    file: String,
+    rules: Vec<Rule>,
+}
+
+#[derive(Debug)]
+struct Rule {
+    kind: Option<Kind>,
+    place: String,
+    /// Its line's number and text.
+    source: (usize, String),
+}
 
 impl Suppressions {
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Self::parse(&String::from_utf8_lossy(&bytes)).map_err(|(line, why)| anyhow!("{}:{line}: {why}", path.display()))
+        let file = path.display().to_string();
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read {file}"))?;
+        // Paths are compared as they are shown, so one in another encoding still matches.
+        let parsed = Self::parse(&String::from_utf8_lossy(&bytes));
+        Ok(Self { rules: parsed.map_err(|(line, why)| anyhow!("{file}:{line}: {why}"))?.rules, file })
     }
 
     pub fn parse(text: &str) -> Result<Self, (usize, String)> {
+        if text.starts_with("\u{fffd}\u{fffd}") && text.contains('\0') {
+            return Err((1, "the file is in UTF-16: save it as UTF-8".into()));
+        }
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n").replace('\t', " ");
-        let rule = |(index, line): (usize, &str)| {
-            let line =
-                Some(line.split(" #").next()?.trim()).filter(|line| !line.is_empty() && !line.starts_with('#'))?;
-            let (kind, place) = line.split_once(char::is_whitespace).unwrap_or((line, "*"));
-            let name = kind.trim_end_matches(':').to_ascii_lowercase().replace('_', "-");
-            Some(match Kind::named(&name) {
-                None if name != "*" => Err((index + 1, format!("`{kind}` is not a kind of finding"))),
-                kind => Ok((kind, place.trim().trim_matches('"').trim_start_matches("./").to_owned())),
-            })
-        };
-        text.lines().enumerate().filter_map(rule).collect::<Result<_, _>>().map(Self)
+        let lines = text.lines().map(|line| line.split(" #").next().unwrap_or(line).trim()).zip(1..);
+        let lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+        let rules = lines.map(|(line, number)| Rule::parse(line, number).map_err(|why| (number, why)));
+        Ok(Self { file: String::new(), rules: rules.collect::<Result<_, _>>()? })
     }
 
     pub fn cover(&self, finding: &Finding) -> bool {
-        let is_here = |place: &str| {
-            let (file, line) = place
-                .rsplit_once(':')
-                .and_then(|(file, line)| Some((file, Some(line.parse().ok()?))))
-                .unwrap_or((place, None));
-            let is_in_file = finding.place.file.as_ref().is_some_and(|own| Path::new(own).ends_with(file));
-            place == "*"
-                || is_in_file && line.is_none_or(|line| finding.place.line == Some(line))
-                || function(finding) == Some(place)
-        };
-        self.0.iter().any(|(kind, place)| kind.is_none_or(|kind| kind == finding.kind) && is_here(place))
+        self.rules.iter().any(|rule| rule.covers(finding))
     }
+
+    /// `FILE:LINE: RULE` for each rule that covers none of `findings`.
+    pub fn unused(&self, findings: &[Finding]) -> Vec<String> {
+        let unused = self.rules.iter().filter(|rule| !findings.iter().any(|finding| rule.covers(finding)));
+        unused.map(|Rule { source: (number, text), .. }| format!("{}:{number}: {text}", self.file)).collect()
+    }
+}
+
+impl Rule {
+    fn parse(line: &str, number: usize) -> Result<Self, String> {
+        let (word, place) = line.split_once(char::is_whitespace).unwrap_or((line, "*"));
+        let name = word.trim_end_matches(':').to_ascii_lowercase().replace('_', "-");
+        let in_brackets =
+            ["error[", "warning[", "["].iter().find_map(|start| name.strip_prefix(start)?.strip_suffix(']'));
+        let kind = match in_brackets.unwrap_or(&name) {
+            "*" => None,
+            name => Some(Kind::named(name).ok_or_else(|| format!("`{word}` is not a kind of finding"))?),
+        };
+        let place = place.trim().trim_start_matches("--> ").trim().trim_matches('"').trim_start_matches("./");
+        Ok(Self { kind, place: place.into(), source: (number, line.into()) })
+    }
+
+    fn covers(&self, finding: &Finding) -> bool {
+        let (text, place) = (&*self.place, &finding.place);
+        self.kind.is_none_or(|kind| kind == finding.kind)
+            && (text == "*"
+                || names_source(text, place)
+                || names_address(text, place)
+                || [function(finding), place.function.as_deref()].contains(&Some(text)))
+    }
+}
+
+fn is_end_of(path: Option<&String>, end: &str) -> bool {
+    !end.is_empty() && path.is_some_and(|path| Path::new(&path::shown(path)).ends_with(end))
+}
+
+/// `FILE`, `FILE:LINE` or `FILE:LINE:COLUMN`. The column that a finding shows is only where the line's text starts.
+fn names_source(text: &str, place: &Place) -> bool {
+    fn split_number(text: &str) -> Option<(&str, u32)> {
+        text.rsplit_once(':').and_then(|(before, number)| Some((before, number.parse().ok()?)))
+    }
+    let is_at = |(file, line)| is_end_of(place.file.as_ref(), file) && place.line == Some(line);
+    is_end_of(place.file.as_ref(), text)
+        || split_number(text).is_some_and(|last| is_at(last) || split_number(last.0).is_some_and(is_at))
+}
+
+/// `OBJECT+0xADDRESS`, perhaps after `FUNCTION in`, as a finding without debug information is shown.
+fn names_address(text: &str, place: &Place) -> bool {
+    let text = place.function.as_ref().and_then(|name| text.strip_prefix(&format!("{name} in "))).unwrap_or(text);
+    text.rsplit_once("+0x").is_some_and(|(object, address)| {
+        is_end_of(place.object.as_ref(), object)
+            && u64::from_str_radix(address, 16).is_ok_and(|it| place.address == Some(it))
+    })
 }
 
 /// Without its parameters, or the suffix of an outlined region.
@@ -58,19 +113,25 @@ fn function(finding: &Finding) -> Option<&str> {
 }
 
 /// What `path` has, and a line for each finding that it does not yet cover.
-pub fn extended(path: &Path, findings: &[Finding]) -> Result<String> {
-    let (known, mut text) =
-        if path.is_file() { (Suppressions::read(path)?, std::fs::read_to_string(path)?) } else { Default::default() };
-    if !text.is_empty() && !text.ends_with('\n') {
-        text.push('\n');
+pub fn extended(path: &Path, findings: &[Finding]) -> Result<Vec<u8>> {
+    let (mut known, mut text) =
+        if path.is_file() { (Suppressions::read(path)?, std::fs::read(path)?) } else { Default::default() };
+    if !text.is_empty() && !text.ends_with(b"\n") {
+        text.push(b'\n');
     }
-    text.extend(findings.iter().filter(|finding| !known.cover(finding)).map(line_for));
+    for finding in findings {
+        if !known.cover(finding) {
+            let line = line_for(finding);
+            known.rules.extend(Suppressions::parse(&line).unwrap_or_default().rules);
+            text.extend(line.bytes());
+        }
+    }
     Ok(text)
 }
 
 /// With the narrowest place that reads back as it was meant: a name may hold a `#` or a line end.
 pub fn line_for(finding: &Finding) -> String {
-    let name = finding.place.file.as_ref().and_then(|file| Path::new(file).file_name()?.to_str());
+    let name = finding.place.file.as_ref().and_then(|file| Path::new(file).file_name()?.to_str()).map(path::shown);
     let at_line = name.zip(finding.place.line).map(|(name, line)| format!("{name}:{line}"));
     let line =
         |place: &str| format!("{} {place}  # {}", finding.kind, finding.message).replace(char::is_control, " ") + "\n";
@@ -89,7 +150,8 @@ mod tests {
             file: Some("/src/my app/io.c".into()),
             line: Some(12),
             function: Some("save._omp_fn.0".into()),
-            ..Place::default()
+            object: Some("/src/bin/app".into()),
+            address: Some(0x11a9),
         };
         Suppressions::parse(text).unwrap().cover(&finding)
     }
@@ -102,6 +164,11 @@ mod tests {
             "leak\r* \"my app/io.c\"",
             "stale-on-host: save",
             "stale-on-host",
+            "stale-on-host my app/io.c:12:3",
+            "error[stale-on-host]:  --> /src/my app/io.c:12:3",
+            "stale-on-host save._omp_fn.0",
+            "stale-on-host save._omp_fn.0 in bin/app+0x11a9",
+            "stale-on-host app+0x11a9",
         ] {
             assert!(covers(text), "{text:?}");
         }
@@ -109,7 +176,16 @@ mod tests {
 
     #[test]
     fn another_kind_line_or_file_is_not_covered() {
-        for text in ["", "leak io.c", "stale-on-host io.c:1", "stale-on-host o.c", "# stale-on-host"] {
+        for text in [
+            "",
+            "leak io.c",
+            "stale-on-host io.c:1",
+            "stale-on-host o.c",
+            "# stale-on-host",
+            "* io.c:3:12",
+            "* app+0x11",
+            "* \"\"",
+        ] {
             assert!(!covers(text), "{text:?}");
         }
     }

@@ -9,10 +9,10 @@ mod text;
 mod timeline;
 mod trace;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use report::job::Rank;
@@ -22,7 +22,7 @@ pub use recording::Recording;
 use crate::launch::Launch;
 use crate::output::{self, Output};
 use crate::places::Places;
-use crate::{child, show};
+use crate::{child, inputs, show};
 
 /// What `profile` and `report` can write.
 #[derive(Args)]
@@ -53,22 +53,14 @@ impl Forms {
         let open = |name: &Option<PathBuf>| name.as_deref().map(Output::named).transpose();
         let outputs =
             Outputs { json: open(&self.json)?, trace: open(&self.trace)?, html: open(&self.html)?, top: self.top };
-        ensure_distinct(outputs.paths())?;
+        inputs::ensure_distinct(outputs.files())?;
         Ok(outputs)
     }
 }
 
-fn ensure_distinct<'a>(paths: impl Iterator<Item = &'a Path>) -> Result<()> {
-    let paths = Vec::from_iter(paths);
-    match paths.iter().enumerate().find(|&(index, path)| paths[..index].contains(path)) {
-        Some((_, path)) => bail!("two options name {}", path.display()),
-        None => Ok(()),
-    }
-}
-
 impl Outputs {
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        [&self.json, &self.trace, &self.html].into_iter().flatten().map(Output::path)
+    pub fn files(&self) -> impl Iterator<Item = &Output> {
+        [&self.json, &self.trace, &self.html].into_iter().flatten()
     }
 
     pub fn text(&self, profile: &report::profile::Profile, places: &mut Places) -> String {
@@ -80,7 +72,7 @@ impl Outputs {
         let written = [
             self.json.as_ref().map(|file| file.write_json(profile)),
             self.trace.as_ref().map(|file| file.write_with(|out| trace::write(recordings, out))),
-            self.html.as_ref().map(|file| file.write(&page::render(profile, recordings)?)),
+            self.html.as_ref().map(|file| file.write(page::render(profile, recordings)?)),
         ];
         written.into_iter().flatten().collect()
     }
@@ -109,7 +101,8 @@ impl Profile {
         let outputs = self.forms.open()?;
         let mut command = self.launch.command()?;
         let record = self.record.as_deref().map(Output::named).transpose()?;
-        ensure_distinct(outputs.paths().chain(record.as_ref().map(Output::path)))?;
+        inputs::ensure_distinct(outputs.files().chain(&record))?;
+        inputs::ensure_kept(&self.launch.inputs(), outputs.files().chain(&record))?;
         let scratch;
         let journal = match record {
             // It is written in place, so that it outlasts even a job that is killed.

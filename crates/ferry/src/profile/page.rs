@@ -89,7 +89,7 @@ fn lines(profile: &Profile) -> Markup {
             thead { tr { th scope="col" { "line" } @for column in &columns { th scope="col" { (column.title) } } } }
             tbody { @for (index, line) in profile.lines.iter().enumerate() {
                 tr id={ "line-" (index) } {
-                    th scope="row" title=(show::spot(&line.place, show::printable)) {
+                    th scope="row" title=(show::spot(&line.place, show::whole_path)) {
                         (show::spot(&line.place, show::file_name)) code { (line.text) }
                     }
                     @for column in &columns {
