@@ -56,8 +56,6 @@ pub struct Area {
     pub is_guarded: bool,
     /// MPI writes to it unseen, so a byte that has its old value on the device may yet be new.
     pub is_lent: bool,
-    /// A queued kernel took it at its directive, so the host is free to move on.
-    pub is_captured: bool,
     pub launches: u32,
     /// Watching it was too dear, and what it remembers is out of date.
     pub is_lapsed: bool,
@@ -113,7 +111,6 @@ impl Area {
             is_filled: false,
             is_guarded: false,
             is_lent: false,
-            is_captured: false,
             launches: 0,
             is_lapsed: false,
             is_thinned: false,
@@ -237,7 +234,7 @@ impl Area {
         let [own, other] = [side, side.other()]
             .map(|side| (&view.now[side as usize], self.seen[side as usize].get(view.range.clone())));
         let ((own, Some(own_seen)), (other, Some(other_seen))) = (own, other) else { return None };
-        if other == other_seen || (self.is_lent || self.is_captured) && side == Side::Device {
+        if other == other_seen || self.is_lent && side == Side::Device {
             return None;
         }
         let is_stale = |&at: &usize| other[at] != other_seen[at] && own[at] == own_seen[at] && own[at] != other[at];

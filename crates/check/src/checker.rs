@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use map::{DeviceAddr, HostRange, Note, Origin as EntryOrigin, Site, Step};
-use offload::events::{Event, Origin, Payload, Phase};
+use offload::events::{Event, Origin, Phase};
 
 use crate::area::{Area, Side};
 use crate::blocks::{Block, Blocks};
@@ -38,12 +38,22 @@ impl Checker {
 
     pub fn event(&mut self, event: Event) -> Sequel {
         let start = Stopwatch::start();
+        if let Event::Step { origin, .. }
+        | Event::Copied { origin, .. }
+        | Event::Launch { origin, .. }
+        | Event::Released { origin, .. }
+        | Event::Freed { origin, .. } = event
+            && origin.queue.is_none()
+        {
+            // Synchronous work waits for the queues.
+            self.waited(origin.target.number(), None, None);
+        }
         match event {
             Event::Entered => self.enter_runtime(),
             Event::Left => self.leave_runtime(),
             Event::Decided { origin, notes, steps } => self.decided(origin, notes, steps),
-            Event::Step { origin, step, phase: Phase::Before, .. } => self.before_step(origin, step),
-            Event::Step { origin, step, phase: Phase::After, payload, .. } => self.after_step(origin, step, payload),
+            Event::Step { step, phase: Phase::Before, .. } => self.pin(step.host()),
+            Event::Step { origin, step, phase: Phase::After, .. } => self.after_step(origin, step),
             Event::Released { origin, host, device } => self.released(origin, device, Some(host)),
             Event::Allocated { origin, device, len } => {
                 self.created(origin, Block { device, len, entry: None, mapped_at: origin.site, released_at: None }, &[])
@@ -57,23 +67,13 @@ impl Checker {
             Event::Reverse { origin, phase: Phase::After, .. } => self.before_device_runs(origin),
             Event::Launch { origin, .. } | Event::Reverse { origin, .. } => self.after_device_has_run(origin),
             Event::Deferred { origin, sections } => {
-                sections.iter().for_each(|&host| {
-                    self.add_pending(Pending {
-                        host,
-                        is_download: true,
-                        site: origin.site,
-                        queue: None,
-                        is_conditional: false,
-                    })
-                });
+                sections.iter().for_each(|&host| self.add_pending(Pending::new(origin, host, true)));
             }
             Event::Resumed { origin } => {
                 self.remove_pending(|pending| pending.queue.is_none() && pending.site == origin.site)
             }
-            Event::MayReturn { origin: Origin { site, queue, .. }, host } => {
-                self.add_pending(Pending { host, is_download: true, site, queue, is_conditional: true })
-            }
-            Event::Compared { origin, host, has_changed } => self.settle_conditional(host, origin.site, has_changed),
+            Event::Unawaited { origin, host, is_download } => self.add_pending(Pending::new(origin, host, is_download)),
+            Event::Waited { target, queue, waiter } => self.waited(target.number(), queue, waiter),
             Event::Failed(failure) => {
                 self.stop_watching_host();
                 return if self.report_failure(failure) { Sequel::Exit } else { Sequel::GoOn };
@@ -113,18 +113,8 @@ impl Checker {
                     let is_it = |area: &&mut Area| area.remains.is_none() && area.host_range().overlaps(section);
                     self.areas.iter_mut().filter(is_it).for_each(|area| area.undone_exit = Some(origin.site));
                 }
-                Note::Counted { .. } | Note::Private(_) | Note::Captured(_) => {}
+                Note::Counted { .. } | Note::Private(_) => {}
             }
-        }
-        for step in steps.iter().filter(|step| origin.queue.is_some() && !matches!(step, Step::Write { .. })) {
-            let is_download = matches!(step, Step::ToHost { .. });
-            self.add_pending(Pending {
-                host: step.host(),
-                is_download,
-                site: origin.site,
-                queue: origin.queue,
-                is_conditional: false,
-            });
         }
     }
 
@@ -170,18 +160,7 @@ impl Checker {
         }
     }
 
-    fn before_step(&mut self, origin: Origin, step: Step) {
-        let is_download = matches!(step, Step::ToHost { .. });
-        let mut is_first = true;
-        self.remove_pending(|it| {
-            (it.host, it.is_download, it.site) == (step.host(), is_download, origin.site)
-                && !it.is_conditional
-                && std::mem::take(&mut is_first)
-        });
-        self.pin(step.host());
-    }
-
-    fn after_step(&mut self, origin: Origin, step: Step, payload: Payload) {
+    fn after_step(&mut self, origin: Origin, step: Step) {
         let (Step::ToDevice { host, device } | Step::ToHost { host, device } | Step::Write { host, device, .. }) = step;
         let (memory, is_download) = (self.host.memory, matches!(step, Step::ToHost { .. }));
         for index in 0..self.areas.len() {
@@ -196,7 +175,6 @@ impl Checker {
                 area.note_equal(offsets.clone(), memory);
                 if matches!(step, Step::Write { .. }) {
                     area.note(Side::Host, offsets.clone(), memory);
-                    area.is_captured |= payload != Payload::Pointer;
                 } else {
                     area.last_transfer = Some(origin.site);
                 }

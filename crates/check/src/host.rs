@@ -6,6 +6,7 @@ use std::os::fd::IntoRawFd;
 
 use map::{HostAddr, HostRange, Site};
 use offload::error::Frame;
+use offload::events::Origin;
 use offload::lock;
 use watch::{Access, PAGE, raw};
 
@@ -18,15 +19,24 @@ use crate::traps;
 const AROUND_THREAD_POINTER: (usize, usize) = (2 * PAGE, PAGE);
 const STEPS_NEAR_PENDING: u32 = 20_000;
 
-/// A copy that has been queued and has not run.
-#[derive(Clone, Copy, Debug)]
+/// Host memory that asynchronous work may use until the program waits for it.
+#[derive(Clone, Debug)]
 pub struct Pending {
     pub host: HostRange,
     pub is_download: bool,
     pub site: Site,
+    /// `None` for a `nowait` construct.
     pub queue: Option<i32>,
-    /// A scalar that comes back only if its kernel changes it.
-    pub is_conditional: bool,
+    device: usize,
+    /// Its own queue, and those that have been made to wait for it.
+    awaited_by: Vec<i32>,
+}
+
+impl Pending {
+    pub fn new(origin: Origin, host: HostRange, is_download: bool) -> Self {
+        let Origin { target, site, queue, .. } = origin;
+        Self { host, is_download, site, queue, device: target.number(), awaited_by: queue.into_iter().collect() }
+    }
 }
 
 pub struct Host {
@@ -35,8 +45,6 @@ pub struct Host {
     pub process: u32,
     is_watched: bool,
     pending: Vec<Pending>,
-    /// Conditional copies that the host has not waited for, which is a mistake if they turn out to be made.
-    suspects: Vec<(Pending, Access, Vec<Frame>)>,
     /// Steps on pages that only a pending copy keeps protected.
     pending_steps: u32,
     /// Memory that the runtime or the kernel is using, which must be open meanwhile.
@@ -83,7 +91,6 @@ impl Host {
             process: std::process::id(),
             is_watched: false,
             pending,
-            suspects: Vec::new(),
             pending_steps,
             pinned,
             inside,
@@ -221,12 +228,13 @@ impl Checker {
 
     pub fn add_pending(&mut self, pending: Pending) {
         const MOST_PENDING: usize = 256;
-        if self.host.pending.len() + self.host.suspects.len() < MOST_PENDING
+        if self.host.pending.len() < MOST_PENDING
             && !self.host.is_constant(pending.host)
             && self.budget.allows_stepping()
         {
+            let host = pending.host;
             self.host.pending.push(pending);
-            self.protect_host(pending.host);
+            self.protect_host(host);
         }
     }
 
@@ -235,17 +243,14 @@ impl Checker {
         removed.into_iter().for_each(|pending| self.protect_host(pending.host));
     }
 
-    /// The oldest conditional copy of `host` from `site` is made now, or never.
-    pub fn settle_conditional(&mut self, host: HostRange, site: Site, is_made: bool) {
-        let is_it = |pending: &Pending| pending.is_conditional && (pending.host, pending.site) == (host, site);
-        if let Some(index) = self.host.suspects.iter().position(|(pending, ..)| is_it(pending)) {
-            let (pending, access, stack) = self.host.suspects.remove(index);
-            if is_made {
-                self.report_missing_wait(pending, &access, stack);
-            }
-        } else if let Some(index) = self.host.pending.iter().position(is_it) {
-            self.host.pending.remove(index);
-            self.protect_host(host);
+    /// The queue `waiter`, or else the host, has waited for `queue`, or else for all queues.
+    pub fn waited(&mut self, device: usize, queue: Option<i32>, waiter: Option<i32>) {
+        let is_awaited = |pending: &Pending| {
+            pending.device == device && pending.awaited_by.iter().any(|&it| queue.is_none_or(|queue| queue == it))
+        };
+        let Some(waiter) = waiter else { return self.remove_pending(is_awaited) };
+        for pending in self.host.pending.iter_mut().filter(|it| is_awaited(it) && !it.awaited_by.contains(&waiter)) {
+            pending.awaited_by.push(waiter);
         }
     }
 
@@ -346,16 +351,12 @@ impl Checker {
         let is_early = |pending: &Pending| {
             pending.host.contains(range.start) && (access.writes || access.reads && pending.is_download)
         };
-        let early = self.host.pending.iter().copied().filter(|it| is_programs && access.len > 0 && is_early(it));
-        let (conditional, certain): (Vec<Pending>, Vec<Pending>) = early.partition(|pending| pending.is_conditional);
-        if let Some(&pending) = certain.first() {
+        if let Some(pending) =
+            self.host.pending.iter().find(|it| is_programs && access.len > 0 && is_early(it)).cloned()
+        {
             self.remove_pending(|other| other.host.overlaps(pending.host));
             self.report_missing_wait(pending, access, stack());
             return true;
-        }
-        if !conditional.is_empty() {
-            self.remove_pending(is_early);
-            self.host.suspects.extend(conditional.into_iter().map(|pending| (pending, *access, stack())));
         }
         let mut has_found = false;
         for index in 0..self.areas.len() {

@@ -56,6 +56,32 @@ pub mod attribute {
 
 type Pointer = *mut c_void;
 
+/// `CUDA_MEMCPY2D`.
+#[repr(C)]
+pub struct Copy2D {
+    pub from: Side2D,
+    pub to: Side2D,
+    pub width: usize,
+    pub height: usize,
+}
+
+#[repr(C)]
+pub struct Side2D {
+    corner: [usize; 2],
+    memory_type: c_uint,
+    host: u64,
+    device: u64,
+    array: Handle,
+    pitch: usize,
+}
+
+impl Side2D {
+    pub fn new(addr: DeviceAddr, is_on_host: bool, pitch: usize) -> Self {
+        let (memory_type, host, device) = if is_on_host { (1, addr.0, 0) } else { (2, 0, addr.0) };
+        Self { corner: [0; 2], memory_type, host, device, array: Handle::default(), pitch }
+    }
+}
+
 offload::function_table! {
     Driver, "" {
         /// Fails in the child of a `fork` whose parent had called it.
@@ -111,6 +137,8 @@ offload::function_table! {
         cuMemcpyDtoHAsync_v2: fn(Pointer, u64, usize, Handle) -> Status;
         /// The ranges must not overlap.
         cuMemcpyDtoDAsync_v2: fn(u64, u64, usize, Handle) -> Status;
+        /// Works on the null stream, and takes pitches that `cuMemAllocPitch` did not give, from the width up to 2 GB.
+        cuMemcpy2DUnaligned_v2: fn(*const Copy2D) -> Status;
         /// The range lies in one allocation, and needs no alignment.
         cuMemsetD8Async: fn(u64, u8, usize, Handle) -> Status;
         /// The options' arrays and log buffers must stay until the linker is destroyed.

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use map::{Block, DeviceAddr, HostRange};
-use offload::backend::{Geometry, Host, Lane, Launch, Transfer};
+use offload::backend::{Geometry, Host, Lane, Launch, Rows, Transfer};
 use offload::gpu::Icvs;
 use offload::{Error, Result, images};
 
@@ -260,12 +260,23 @@ impl Lane for CudaLane {
         unsafe { ptx.observe(host, || self.start_region(launch, host).and_then(|()| self.finish())) }
     }
 
-    fn native_stream(&mut self) -> Result<Option<*mut c_void>> {
-        self.stream.expose().map(|handle| Some(handle.0))
+    unsafe fn copy_rows(&mut self, rows: Rows) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        unsafe { self.stream.copy_rows(rows) }
     }
 
-    fn adopt_stream(&mut self, stream: *mut c_void) -> Result<bool> {
-        self.stream.adopt(Handle(stream)).map(|()| true)
+    #[inline]
+    fn submit(&mut self) -> Result<bool> {
+        self.stream.submit()
+    }
+
+    fn native_stream(&mut self) -> Result<Option<*mut c_void>> {
+        self.stream.prepare().map(|handle| Some(handle.0))
+    }
+
+    fn share_stream(&mut self, replacement: Option<*mut c_void>) -> Result<Option<*mut c_void>> {
+        replacement.map_or(Ok(()), |stream| self.stream.adopt(Handle(stream)))?;
+        self.stream.expose().map(|handle| Some(handle.0))
     }
 
     fn follow_stream(&mut self, stream: *mut c_void) -> Result<bool> {

@@ -173,6 +173,10 @@ impl Device for Gpu {
         self.shared.context.inspector.map(|ptx| ptx as _)
     }
 
+    fn has_streams(&self) -> bool {
+        true
+    }
+
     fn native(&self) -> Option<Native> {
         Some(Native { device: &self.shared.context.card, context: self.shared.context.handle.0 })
     }

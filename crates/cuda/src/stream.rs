@@ -6,11 +6,12 @@
 use std::ffi::c_uint;
 
 use map::{DeviceAddr, HostAddr, HostRange};
-use offload::backend::Transfer;
+use offload::backend::{Rows, Transfer};
+use offload::events::Direction;
 use offload::{Result, host_memory};
 
 use crate::context::Context;
-use crate::driver::{Driver, Handle, Status, call};
+use crate::driver::{Copy2D, Driver, Handle, Side2D, Status, call};
 
 const STAGING_BYTES: usize = 512 << 10;
 /// Above this, a second copy on the host costs more than a call.
@@ -48,12 +49,13 @@ pub struct Stream {
     run: Option<Run>,
     /// Staged downloads, with where each belongs.
     deliveries: Vec<(HostAddr, HostRange)>,
-    has_direct_download: bool,
+    /// Where downloads that are not staged go, since the last `finish` or `submit`.
+    direct_downloads: Vec<HostRange>,
 }
 
 impl Stream {
     pub fn new(context: &'static Context, ordering: Ordering) -> Self {
-        let (handle, is_adopted, is_exposed, has_work, staging, staged_bytes, run, deliveries, has_direct_download) =
+        let (handle, is_adopted, is_exposed, has_work, staging, staged_bytes, run, deliveries, direct_downloads) =
             Default::default();
         Self {
             context,
@@ -66,7 +68,7 @@ impl Stream {
             staged_bytes,
             run,
             deliveries,
-            has_direct_download,
+            direct_downloads,
         }
     }
 
@@ -147,6 +149,40 @@ impl Stream {
         Ok(start)
     }
 
+    /// Whether the work so far can go on without the caller, which a download does only to page-locked memory.
+    #[inline]
+    pub fn submit(&mut self) -> Result<bool> {
+        self.flush()?;
+        let can_go_on =
+            self.deliveries.is_empty() && self.direct_downloads.iter().all(|to| self.context.knows(to.start));
+        self.direct_downloads.clear();
+        Ok(can_go_on)
+    }
+
+    /// # Safety
+    /// An end that is on the host stays valid until `finish`.
+    pub unsafe fn copy_rows(&mut self, rows: Rows) -> Result<bool> {
+        let Rows { direction, to, from, pitches, len, count } = rows;
+        let is_registered =
+            direction == Direction::ToDevice && crate::vtables::registered_bytes_at(from.untranslated()) > 0;
+        if is_registered || pitches.iter().any(|&pitch| pitch > i32::MAX as usize) {
+            return Ok(false);
+        }
+        let request = Copy2D {
+            from: Side2D::new(from, direction == Direction::ToDevice, pitches[1]),
+            to: Side2D::new(to, direction == Direction::ToHost, pitches[0]),
+            width: len,
+            height: count,
+        };
+        // The call that takes any pitch has no stream, and may return before a copy to the device has ended.
+        self.finish()?;
+        let driver = self.context.enter()?;
+        // SAFETY: the caller's promise. The driver checks the device's rows.
+        unsafe { call!(driver, cuMemcpy2DUnaligned_v2(&request)) }?;
+        // SAFETY: the null stream always exists.
+        unsafe { call!(driver, cuStreamSynchronize(Handle::default())) }.map(|()| true)
+    }
+
     /// The vendor's handle, with all work so far on it.
     pub fn expose(&mut self) -> Result<Handle> {
         self.is_exposed = true;
@@ -191,7 +227,7 @@ impl Transfer for Stream {
     #[inline]
     unsafe fn upload(&mut self, to: DeviceAddr, from: HostRange) -> Result<()> {
         // The bytes to send may be ones that an earlier download has yet to deliver.
-        if self.has_direct_download || self.deliveries.iter().any(|(_, to)| to.overlaps(from)) {
+        if self.direct_downloads.iter().chain(self.deliveries.iter().map(|(_, to)| to)).any(|to| to.overlaps(from)) {
             self.finish()?;
         }
         if from.len <= LARGEST_STAGED && !self.is_exposed {
@@ -221,7 +257,7 @@ impl Transfer for Stream {
             self.finish()?;
         }
         self.flush()?;
-        self.has_direct_download = !self.is_exposed;
+        self.direct_downloads.push(to);
         // SAFETY: the caller's promise.
         unsafe { self.transfer(false, from, to) }
     }
@@ -242,7 +278,8 @@ impl Transfer for Stream {
             self.issue("cuStreamSynchronize", |driver, stream| unsafe { (driver.cuStreamSynchronize)(stream) })?;
         }
         self.deliveries.drain(..).for_each(|(staged, to)| host_memory::copy(to.start, staged.span(to.len)));
-        (self.has_work, self.has_direct_download, self.staged_bytes) = (false, false, 0);
+        self.direct_downloads.clear();
+        (self.has_work, self.staged_bytes) = (false, 0);
         Ok(())
     }
 }

@@ -193,6 +193,13 @@ fn a_steady_launch_makes_few_driver_calls_and_allocates_nothing() {
     }
 }
 
+#[test]
+fn a_rectangle_takes_one_copy_of_the_drivers_whatever_its_rows() {
+    let calls = driver_calls(&mut on_null_driver(&build(part("column.c"), &NVPTX)));
+    let copies = calls.iter().filter(|(name, _)| name.starts_with("cuMemcpy")).map(|(_, count)| count);
+    assert!(calls["cuMemcpy2DUnaligned_v2"] == 1 && copies.sum::<i64>() < 10, "{calls:?}");
+}
+
 /// GCC's plugins may need the C library that comes with the compiler, so the command runs on that one.
 #[test]
 fn gccs_amd_plugin_loads_and_says_why_it_has_no_device() {

@@ -105,12 +105,10 @@ pub enum Note {
     NotCopiedOut(HostRange),
     /// The step that moves this section carries a `firstprivate` value.
     Private(HostRange),
-    /// The step that writes this section carries the program's own bytes.
-    Captured(HostRange),
 }
 
 /// Steps to take in order, and then blocks to release.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub steps: SmallVec<[Step; 8]>,
     pub released: SmallVec<[Block; 8]>,
@@ -161,34 +159,6 @@ impl Plan {
             }
             _ => self.steps.push(step),
         }
-    }
-
-    /// Makes step `index` send what the host has now, whenever it is taken.
-    pub fn capture(&mut self, index: usize, memory: impl FnOnce(HostAddr, &mut [u8])) {
-        if let Step::ToDevice { host, device } = self.steps[index] {
-            let bytes_at = self.bytes.len();
-            self.bytes.resize(bytes_at + host.len, 0);
-            memory(host.start, &mut self.bytes[bytes_at..]);
-            self.steps[index] = Step::Write { host, device, bytes_at };
-            self.note(|| Note::Captured(host));
-        }
-    }
-
-    /// Takes `part` out of the copy that covers it, and returns its device address.
-    pub fn cut(&mut self, part: HostRange) -> Option<DeviceAddr> {
-        let index =
-            self.steps.iter().position(|step| !matches!(step, Step::Write { .. }) && step.host().covers(part))?;
-        let whole = self.steps.remove(index);
-        let (host, device) = (whole.host(), whole.device());
-        let on_device = |addr: HostAddr| device.plus(addr.offset_from(host.start));
-        let rests = [HostRange::between(part.end(), host.end()), HostRange::between(host.start, part.start)];
-        for host in rests.into_iter().filter(|rest| !rest.is_empty()) {
-            let device = on_device(host.start);
-            let is_upload = matches!(whole, Step::ToDevice { .. });
-            self.steps
-                .insert(index, if is_upload { Step::ToDevice { host, device } } else { Step::ToHost { host, device } });
-        }
-        Some(on_device(part.start))
     }
 
     pub(crate) fn write(&mut self, host: HostAddr, device: DeviceAddr, bytes: &[u8]) {

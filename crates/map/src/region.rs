@@ -1,7 +1,7 @@
 //! What each open region holds, so that its end can undo it and the audit can recount it.
 
 use crate::entries::{Entries, EntryId};
-use crate::{HostAddr, HostRange, Model, Motion};
+use crate::{HostAddr, HostRange, Map, Model, Motion};
 
 /// An open region. Ending the region uses it up.
 #[derive(Debug, PartialEq, Eq)]
@@ -43,6 +43,13 @@ pub(crate) struct Region {
     pub model: Model,
     pub holds: Vec<Hold>,
     pub attached: Vec<(Held, HostAddr)>,
+}
+
+impl Map {
+    /// The sections that an open region holds.
+    pub fn held_by(&self, id: &RegionId) -> impl Iterator<Item = HostRange> {
+        self.regions.slots[id.0].holds.iter().map(|hold| hold.section)
+    }
 }
 
 /// Closed regions stay, empty, for their vectors to be used again.

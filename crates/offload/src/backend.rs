@@ -146,6 +146,10 @@ pub trait Device: Send + Sync {
     fn interop(&self, _wants_stream: bool, _preferences: HostAddr) -> Result<Option<Box<dyn Foreign>>> {
         Ok(None)
     }
+    /// Whether a lane has a stream of the vendor's, with which the program's other libraries may be ordered.
+    fn has_streams(&self) -> bool {
+        false
+    }
     /// The vendor's handles, where there are such.
     fn native(&self) -> Option<Native> {
         None
@@ -214,7 +218,7 @@ pub enum Verdict {
 /// Reads and writes any device address. Work takes effect in order, and at the latest when `finish` returns.
 pub trait Transfer {
     /// # Safety
-    /// `from` is readable. It is read before this returns, or else in its turn and before `finish` returns.
+    /// `from` is readable. It is read before this returns or, if it is page-locked, perhaps until `finish` returns.
     unsafe fn upload(&mut self, to: DeviceAddr, from: HostRange) -> Result<()>;
     /// # Safety
     /// `to` stays writable until `finish` returns.
@@ -230,6 +234,18 @@ pub trait Transfer {
     }
 }
 
+/// `count` rows of `len` bytes. `direction` says which of the two addresses is really the host's.
+#[derive(Clone, Copy, Debug)]
+pub struct Rows {
+    pub direction: crate::events::Direction,
+    pub to: DeviceAddr,
+    pub from: DeviceAddr,
+    /// The distances from row to row, at `to` and at `from`.
+    pub pitches: [usize; 2],
+    pub len: usize,
+    pub count: usize,
+}
+
 /// One ordered stream of work. A device has as many as there are threads or queues that use it at once.
 pub trait Lane: Transfer + Send + Any {
     /// Copies within the device. The two ranges do not overlap.
@@ -238,13 +254,26 @@ pub trait Lane: Transfer + Send + Any {
     /// May return before the kernel ends, unless the kernel can call the host.
     fn launch(&mut self, launch: Launch, host: &dyn Host) -> Result<()>;
 
-    /// The vendor's stream, after everything so far has been put on it.
+    /// Copies the rows of a rectangle in one call. False if the back end leaves them to the caller.
+    ///
+    /// # Safety
+    /// An end that is on the host is valid as for `upload` or `download`.
+    unsafe fn copy_rows(&mut self, _rows: Rows) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Puts all work so far on the vendor's stream, and returns true if that can go on without the caller. It cannot
+    /// while a download to pageable memory has yet to arrive.
+    fn submit(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+    /// The vendor's stream, on which OpenACC's kernels run from now on without making `launch` wait.
     fn native_stream(&mut self) -> Result<Option<*mut c_void>> {
         Ok(None)
     }
-    /// Works on a stream of the program's from now on. False if the back end has no such thing.
-    fn adopt_stream(&mut self, _stream: *mut c_void) -> Result<bool> {
-        Ok(false)
+    /// The same for the program, which may put work of its own there. The lane takes a `replacement` for its own.
+    fn share_stream(&mut self, _replacement: Option<*mut c_void>) -> Result<Option<*mut c_void>> {
+        Ok(None)
     }
     /// Makes later work wait for what a vendor's stream has now. False if only the host can do that waiting.
     fn follow_stream(&mut self, _stream: *mut c_void) -> Result<bool> {

@@ -51,13 +51,13 @@ impl RegionStack {
     }
 
     /// Closes the innermost region. Its copies count as the work of the directive that opened it.
-    pub fn end(&self, model: Model, prepare: impl FnOnce(&mut Session)) -> Result<()> {
+    pub fn end(&self, model: Model, prepare: impl FnOnce(&mut Session, &RegionId)) -> Result<()> {
         let Some(top) = self.0.take().map(|top| *top) else { return Ok(()) };
         self.0.set(top.outer);
         match top.held {
             Some((target, region, site)) if !target.is_abandoned() => {
                 let mut session = Session::now(target, model, site)?;
-                prepare(&mut session);
+                prepare(&mut session, &region);
                 session.end(Some(region))
             }
             _ => Ok(()),

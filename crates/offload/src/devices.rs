@@ -284,7 +284,7 @@ pub(crate) fn image_unregistered() -> Result<()> {
         return Ok(());
     }
     open_targets().try_for_each(|target| {
-        target.queues.wait_all(target)?;
+        crate::order::wait_all(target)?;
         target.refresh_images()
     })
 }

@@ -37,7 +37,7 @@ pub enum Event<'a> {
         origin: Origin,
         step: Step,
         payload: Payload,
-        /// What a `Step::Write` sends.
+        /// What is sent, if that is not what the host has now.
         written: &'a [u8],
         phase: Phase,
     },
@@ -54,6 +54,8 @@ pub enum Event<'a> {
         host: HostAddr,
         len: usize,
         direction: Direction,
+        /// As for `Step`.
+        written: &'a [u8],
         phase: Phase,
     },
     /// The program has been told this address of mapped data, and may use it where the runtime does not see.
@@ -112,16 +114,17 @@ pub enum Event<'a> {
     Resumed {
         origin: Origin,
     },
-    /// A queued kernel will copy this scalar to the host, if it changes it.
-    MayReturn {
+    /// A queue's copy has been made, but OpenACC gives the program this memory back only with a wait.
+    Unawaited {
         origin: Origin,
         host: HostRange,
+        is_download: bool,
     },
-    /// That kernel has run, and a `Step` follows if it has.
-    Compared {
-        origin: Origin,
-        host: HostRange,
-        has_changed: bool,
+    /// The program has made the queue `waiter`, or else the host, wait for `queue`, or else for all queues.
+    Waited {
+        target: &'static Target,
+        queue: Option<i32>,
+        waiter: Option<i32>,
     },
     /// The process is about to end on this error.
     Failed(&'a Failure),
@@ -150,7 +153,7 @@ impl Payload {
     pub fn of(step: Step, notes: &[Note]) -> Self {
         match step {
             _ if notes.contains(&Note::Private(step.host())) => Self::Firstprivate,
-            Step::Write { host, .. } if !notes.contains(&Note::Captured(host)) => Self::Pointer,
+            Step::Write { .. } => Self::Pointer,
             _ => Self::Data,
         }
     }
@@ -158,7 +161,7 @@ impl Payload {
 
 pub trait Listener: Send + Sync {
     fn event(&self, event: Event);
-    /// Whether this is the checker, which wants guarded blocks, and queued work run as late as is legal.
+    /// Whether this is the checker, which wants guarded blocks, and queued work run at its directive.
     fn is_checking(&self) -> bool {
         false
     }

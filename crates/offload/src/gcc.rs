@@ -64,14 +64,32 @@ pub struct Arrays<'a> {
     pub kinds: &'a [u16],
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Clauses {
     pub items: SmallVec<[Clause; 20]>,
     /// Empty unless iterators have made several clauses of one item. Then: the first clause of each of GCC's items.
     firsts: Vec<usize>,
 }
 
+/// The same in less room, to hand to another thread.
+pub(crate) struct StoredClauses {
+    pub items: SmallVec<[Clause; 3]>,
+    firsts: Vec<usize>,
+}
+
 impl Clauses {
+    #[inline]
+    pub(crate) fn store(&self) -> StoredClauses {
+        StoredClauses { items: SmallVec::from_slice(&self.items), firsts: self.firsts.clone() }
+    }
+
+    /// Fills an empty list.
+    #[inline]
+    pub(crate) fn load(&mut self, stored: StoredClauses) {
+        self.items.extend_from_slice(&stored.items);
+        self.firsts = stored.firsts;
+    }
+
     #[inline]
     pub fn new() -> Self {
         Self { items: SmallVec::new(), firsts: Vec::new() }

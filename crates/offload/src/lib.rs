@@ -9,6 +9,7 @@
 pub mod acc;
 mod arguments;
 pub mod backend;
+mod backlog;
 mod biased;
 mod bundles;
 mod copies;
@@ -27,16 +28,16 @@ pub mod imports;
 pub mod library;
 pub mod loaded;
 pub mod omp;
+mod order;
 mod port;
-mod queue;
-mod queued_values;
 mod reverse;
 mod session;
+mod snapshot;
 pub mod source;
 pub mod stray;
+mod stream;
 mod sync;
 mod target;
-mod transit;
 pub mod window;
 mod workers;
 

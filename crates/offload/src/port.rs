@@ -8,7 +8,8 @@ use crate::arguments::Arguments;
 use crate::backend::{Geometry, Host, Kernel, Lane, Launch, ReverseRequest, Touch, Transfer, Verdict};
 use crate::biased::{BiasedGuard, BiasedLock};
 use crate::events::{self, Event, Origin, Payload, Phase};
-use crate::{Result, Target, reverse};
+use crate::stream::Progress;
+use crate::{Error, Result, Target, host_memory, reverse, stray};
 
 /// The least room for arguments that a port keeps on the device.
 const ARGUMENT_BYTES: usize = 1024;
@@ -20,6 +21,12 @@ pub(crate) struct Region {
     pub function: HostAddr,
     pub geometry: Geometry,
     pub arguments: Arguments,
+}
+
+impl Region {
+    pub fn take(&mut self) -> Self {
+        Self { arguments: std::mem::replace(&mut self.arguments, Arguments::new()), ..*self }
+    }
 }
 
 pub(crate) struct Port {
@@ -47,10 +54,11 @@ impl Port {
 
     /// The old lane is not dropped, since its memory and streams have gone with the driver.
     #[inline]
-    fn leave_if_ended(&mut self, target: &Target) {
+    pub fn unless_ended(&mut self, target: &Target) -> &mut Self {
         if target.has_ended() {
             std::mem::forget(std::mem::replace(&mut self.lane, Box::new(crate::ended::EndedLane)));
         }
+        self
     }
 
     #[inline]
@@ -61,19 +69,7 @@ impl Port {
     /// Starts the plan's steps. Its blocks are the caller's to release, after `finish`.
     #[inline(always)]
     pub fn start(&mut self, plan: &Plan, origin: Origin) -> Result<()> {
-        take_steps(plan, origin, &mut *self.lane)
-    }
-
-    /// Starts the plan's steps, and releases its blocks at the next `finish`.
-    pub fn start_and_retire(&mut self, plan: &Plan, origin: Origin) -> Result<()> {
-        self.start(plan, origin)?;
-        report_released(plan, origin);
-        self.retired.extend_from_slice(&plan.released);
-        Ok(())
-    }
-
-    pub fn retired_bytes(&self) -> u64 {
-        self.retired.iter().map(|block| block.len).sum()
+        take_steps(plan, origin, &mut *self.lane).map_err(|error| self.blame(error))
     }
 
     #[inline]
@@ -136,11 +132,28 @@ impl Port {
         Ok(())
     }
 
+    /// Leaves the work so far to the device. It is done with the host's pageable memory.
+    #[inline]
+    pub fn submit(&mut self, target: &Target) -> Result<Progress> {
+        match self.lane.submit().map_err(|error| self.blame(error))? {
+            true => Ok(Progress::Queued),
+            false => self.finish(target).map(|()| Progress::Done),
+        }
+    }
+
+    pub fn is_idle(&mut self) -> Result<bool> {
+        self.lane.is_idle().map_err(|error| self.blame(error))
+    }
+
+    #[cold]
+    fn blame(&self, error: Error) -> Error {
+        self.running.into_iter().fold(error, Error::at)
+    }
+
     #[inline(always)]
     pub fn finish(&mut self, target: &Target) -> Result<()> {
-        self.leave_if_ended(target);
-        let running = self.running.take();
-        self.lane.finish().map_err(|error| running.into_iter().fold(error, crate::Error::at))?;
+        self.unless_ended(target).lane.finish().map_err(|error| self.blame(error))?;
+        self.running = None;
         if !self.retired.is_empty() {
             target.release_all(&mut target.state(), &self.retired);
             self.retired.clear();
@@ -151,31 +164,79 @@ impl Port {
 
 #[inline(always)]
 pub(crate) fn take_steps(plan: &Plan, origin: Origin, device: &mut (impl Transfer + ?Sized)) -> Result<()> {
+    plan.steps.iter().try_for_each(|&step| take_step(plan, step, None, origin, device))
+}
+
+/// `staged` has the bytes of an upload, if they were taken from the host earlier.
+#[inline(always)]
+fn take_step(
+    plan: &Plan,
+    step: Step,
+    staged: Option<&[u8]>,
+    origin: Origin,
+    device: &mut (impl Transfer + ?Sized),
+) -> Result<()> {
+    let written =
+        if let Step::Write { host, bytes_at, .. } = step { Some(plan.bytes(bytes_at, host.len)) } else { staged };
+    let event = |phase| {
+        let payload = Payload::of(step, plan.notes.as_deref().unwrap_or_default());
+        Event::Step { origin, step, payload, written: written.unwrap_or_default(), phase }
+    };
+    observed(device, event, |device| match (step, written) {
+        (_, Some(bytes)) => device.write(step.device(), bytes),
+        // SAFETY: the program has named this section in a construct that has not completed.
+        (Step::ToHost { host, device: from }, _) => unsafe { device.download(host, from) },
+        // SAFETY: as above.
+        _ => unsafe { device.upload(step.device(), step.host()) },
+    })
+}
+
+/// Tells the listeners, if there are any, before and after `work`, with the device idle both times.
+#[inline(always)]
+pub(crate) fn observed<'a, T: Transfer + ?Sized>(
+    device: &mut T,
+    event: impl Fn(Phase) -> Event<'a>,
+    work: impl FnOnce(&mut T) -> Result<()>,
+) -> Result<()> {
     let is_observed = events::is_observed();
-    for &step in &plan.steps {
-        let event = |phase| {
-            let written =
-                if let Step::Write { host, bytes_at, .. } = step { plan.bytes(bytes_at, host.len) } else { &[] };
-            let payload = Payload::of(step, plan.notes.as_deref().unwrap_or_default());
-            Event::Step { origin, step, payload, written, phase }
-        };
-        if is_observed {
-            device.finish()?;
-            events::emit(|| event(Phase::Before));
-        }
-        match step {
-            // SAFETY: the program has named this section in a construct that has not completed.
-            Step::ToDevice { host, device: to } => unsafe { device.upload(to, host) },
-            // SAFETY: as above.
-            Step::ToHost { host, device: from } => unsafe { device.download(host, from) },
-            Step::Write { host, device: to, bytes_at } => device.write(to, plan.bytes(bytes_at, host.len)),
-        }?;
-        if is_observed {
-            device.finish()?;
-            events::emit(|| event(Phase::After));
-        }
+    if is_observed {
+        device.finish()?;
+        events::emit(|| event(Phase::Before));
+    }
+    work(device)?;
+    if is_observed {
+        device.finish()?;
+        events::emit(|| event(Phase::After));
     }
     Ok(())
+}
+
+/// A plan without downloads, and a copy of all that it uploads.
+pub(crate) struct StagedPlan {
+    plan: Plan,
+    bytes: Vec<u8>,
+}
+
+impl StagedPlan {
+    pub fn new(plan: &Plan) -> Self {
+        let mut bytes = Vec::new();
+        for host in plan.steps.iter().filter(|step| matches!(step, Step::ToDevice { .. })).map(Step::host) {
+            let start = bytes.len();
+            bytes.resize(start + host.len, 0);
+            stray::transferring(host, || host_memory::read(host.start, &mut bytes[start..]));
+        }
+        Self { plan: plan.clone(), bytes }
+    }
+
+    pub fn take_steps(&self, origin: Origin, lane: &mut dyn Lane) -> Result<()> {
+        let mut rest = self.bytes.as_slice();
+        for &step in &self.plan.steps {
+            let staged = if let Step::ToDevice { host, .. } = step { rest.split_off(..host.len) } else { None };
+            take_step(&self.plan, step, staged, origin, lane)?;
+        }
+        report_released(&self.plan, origin);
+        Ok(())
+    }
 }
 
 #[inline]
@@ -222,7 +283,7 @@ impl Ports {
             let slot = link.get().map_or_else(|| Self::append(link, target), Ok)?;
             match slot.port.try_lock() {
                 Some(mut port) => {
-                    port.leave_if_ended(target);
+                    port.unless_ended(target);
                     return Ok(port);
                 }
                 None => link = &slot.next,

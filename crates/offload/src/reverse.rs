@@ -10,7 +10,7 @@ use crate::gcc::{Arrays, Clauses, Context};
 use crate::host_memory::{self, Buffer};
 use crate::port::take_steps;
 use crate::target::new_plan;
-use crate::{Error, Result};
+use crate::{Error, Result, order};
 
 /// No construct has more items. A larger count is a damaged request.
 const MOST_ITEMS: usize = 1 << 20;
@@ -26,17 +26,26 @@ pub(crate) fn serve(origin: Origin, request: ReverseRequest, device: &mut dyn Tr
     let mut slots: SmallVec<[HostAddr; 16]> = SmallVec::new();
     let placed = origin.target.inspect_map(|map| visit.place_all(map, &clauses.items, &mut slots));
     placed.map_err(|error| error.note("the construct is a reverse offload, so these addresses are the device's"))?;
-    take_steps(&visit.inbound, origin, device)?;
-    device.finish()?;
+    carry_out(&visit.inbound, origin, device)?;
     visit.translate_pointers(origin, device)?;
 
     sched::target::run_region(None, || host_memory::call(function, HostAddr::of(slots.as_mut_ptr())));
 
     visit.restore_pointers();
-    take_steps(&visit.outbound, origin, device)?;
-    device.finish()?;
+    carry_out(&visit.outbound, origin, device)?;
     events::emit(|| Event::Reverse { origin, function, phase: Phase::After });
     Ok(())
+}
+
+/// It does not wait for the queues, as other synchronous work does: its own kernel is running.
+fn carry_out(plan: &Plan, origin: Origin, device: &mut dyn Transfer) -> Result<()> {
+    if plan.steps.is_empty() {
+        return Ok(());
+    }
+    let mut state = origin.target.state();
+    let ticket = state.table.open(crate::sync::this_thread());
+    crate::session::add_steps(&mut state.table, ticket, plan, true);
+    order::perform(origin.target, state, ticket, || take_steps(plan, origin, device).and_then(|()| device.finish())).1
 }
 
 fn fetch_clauses(request: ReverseRequest, device: &mut dyn Transfer, clauses: &mut Clauses) -> Result<()> {

@@ -6,17 +6,22 @@ use map::{
     Addresses, Block, Clause, Construct, DeviceAddr, Lifetime, Map, MapError, Model, Motion, Note, Plan, RegionId,
     Site, Step,
 };
+use smallvec::SmallVec;
 
-use crate::backend::{Kernel, Lane};
+use crate::backend::{Kernel, Rows};
 use crate::biased::BiasedGuard;
 use crate::bundles::Bundling;
-use crate::events::{self, Event, Origin};
+use crate::copies::{self, Copy};
+use crate::events::{self, Direction, Event, Origin};
 use crate::gcc::Clauses;
+use crate::order::{self, Access, Queue, Table, Ticket, Use};
 use crate::port::{self, Port, Region};
-use crate::queue::Queue;
-use crate::queued_values::{self, Trip};
+use crate::snapshot::Snapshot;
+use crate::sync::this_thread;
 use crate::target::{Memories, State, StateGuard, Turn, new_plan};
-use crate::{Error, Result, Target};
+use crate::{Error, Result, Target, host_memory};
+
+const LARGEST_SCALAR: usize = 16;
 
 /// OpenACC's profiling interface, while a tool uses it.
 struct Tool {
@@ -40,15 +45,24 @@ pub(crate) enum MemoryChange {
     Released(DeviceAddr),
 }
 
+/// What a change to the map is part of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Data,
+    Update,
+    BeforeKernel,
+    AfterKernel,
+}
+
 pub(crate) struct Session {
     pub origin: Origin,
-    queue: Option<Arc<Queue>>,
-    /// Whether the next plan brings in a kernel's data.
-    is_for_kernel: bool,
-    /// Taken when the first work needs it.
+    queue: Option<Queue>,
+    stage: Stage,
+    /// Taken when the first synchronous work needs it.
     port: Option<BiasedGuard<'static, Port>>,
-    /// The scalars that a queued kernel has taken, and may give back.
-    trips: Vec<Arc<Trip>>,
+    /// The entries that a queued kernel holds.
+    named: SmallVec<[Access; 8]>,
+    pub snapshot: Option<Arc<Snapshot>>,
     tool: Option<Box<Tool>>,
     _turn: Option<Turn>,
 }
@@ -62,9 +76,10 @@ impl Session {
         Ok(Self {
             origin: Origin { target, model, site, queue: None },
             queue: None,
-            is_for_kernel: false,
+            stage: Stage::Data,
             port: None,
-            trips: Vec::new(),
+            named: SmallVec::new(),
+            snapshot: None,
             tool: None,
             _turn,
         })
@@ -73,7 +88,7 @@ impl Session {
     /// The map changes at once, and the work joins OpenACC's queue `id`.
     pub fn queued(target: &'static Target, id: i32, site: Site) -> Result<Self> {
         let mut session = Self::now(target, Model::OpenAcc, site)?;
-        (session.origin.queue, session.queue) = (Some(id), Some(target.queues.get(id)));
+        (session.origin.queue, session.queue) = (Some(id), Some(Queue::new(target, id)?));
         Ok(session)
     }
 
@@ -146,6 +161,7 @@ impl Session {
     #[inline]
     pub fn update(&mut self, clauses: &[Clause]) -> Result<()> {
         let construct = self.construct(clauses);
+        self.stage = Stage::Update;
         match self.change(clauses, |map, memory, plan| map.update(construct, memory, plan)) {
             // Only the images' own variables have a second copy there, and everything else is present.
             Err(error) if self.origin.target.shares_host_memory() && error.is_absence() => Ok(()),
@@ -161,8 +177,9 @@ impl Session {
         let mut state = target.state();
         let Some(kernel) = target.kernel(&mut state, region.function)? else { return Ok(None) };
         let mut addresses = Addresses::new();
-        self.is_for_kernel = !clauses.items.is_empty();
+        self.stage = Stage::BeforeKernel;
         let held = self.begin_locked(state, &clauses.items, Lifetime::Kernel, &mut addresses)?;
+        self.stage = Stage::AfterKernel;
         if held.is_some() {
             region.arguments.translate(clauses, &addresses);
         }
@@ -172,41 +189,61 @@ impl Session {
     #[inline]
     pub fn launch(&mut self, kernel: Kernel, region: &mut Region) -> Result<()> {
         let origin = self.origin;
-        if self.queue.is_some() {
+        if let Some(queue) = &self.queue {
             events::emit(|| Event::Queued { origin });
-            let arguments = std::mem::replace(&mut region.arguments, crate::arguments::Arguments::new());
-            let mut region = Region { arguments, ..*region };
-            return self.on_port(move |port| port.launch(kernel, &mut region, origin));
+            return queue.submit_kernel(&self.named, || queue.stream.launch(kernel, region, origin));
         }
-        let port = self.port()?;
-        port.launch(kernel, region, origin)?;
-        port.finish(origin.target)
+        self.on_port(|port| port.launch(kernel, region, origin))
     }
 
-    /// Does other work in the session's order.
-    pub fn on_lane(&mut self, work: impl FnOnce(&mut dyn Lane) -> Result<()> + Send + 'static) -> Result<()> {
-        self.on_port(|port| work(port.lane()))
-    }
-
-    fn on_port(&mut self, work: impl FnOnce(&mut Port) -> Result<()> + Send + 'static) -> Result<()> {
-        let Origin { target, site, .. } = self.origin;
-        match &self.queue {
-            Some(queue) => queue.submit(target, Box::new(move |port| work(port).map_err(|error| error.at(site)))),
-            None => self.port().and_then(|port| work(port).and_then(|()| port.finish(target))),
+    pub fn copy(&mut self, copy: Copy) -> Result<()> {
+        let (origin, rows) = (self.origin, Rows::from(copy));
+        let Some(queue) = &self.queue else { return self.copy_rows(rows) };
+        rows.check(origin.target)?;
+        let (state, ticket) = self.open(&rows.accesses());
+        queue.submit(state, ticket, &[], Some(|| queue.stream.copy(copy, origin)))?;
+        if copy.direction != Direction::Within {
+            let is_download = copy.direction == Direction::ToHost;
+            events::emit(|| Event::Unawaited { origin, host: copy.host(), is_download });
         }
+        Ok(())
     }
 
-    /// The port for synchronous work. As on CUDA's default stream, that work comes after everything that is queued.
+    /// Not for a queue.
+    pub fn copy_rows(&mut self, rows: Rows) -> Result<()> {
+        let origin = self.origin;
+        rows.check(origin.target)?;
+        let (state, ticket) = self.open(&rows.accesses());
+        order::perform(origin.target, state, ticket, || self.on_port(|port| rows.start(port.lane(), origin))).1
+    }
+
+    /// Not for a queue.
+    pub fn fill(&mut self, to: DeviceAddr, byte: u8, len: usize) -> Result<()> {
+        let origin = self.origin;
+        copies::check_room(origin.target, to, len)?;
+        let (state, ticket) = self.open(&[Access::device(Use::CopyWrite, to, len)]);
+        let fill = |port: &mut Port| copies::fill(port.lane(), origin, to, byte, len);
+        order::perform(origin.target, state, ticket, || self.on_port(fill)).1
+    }
+
+    fn open(&self, accesses: &[Access]) -> (StateGuard<'static>, Ticket) {
+        let mut state = self.origin.target.state();
+        let ticket = state.table.open(this_thread());
+        accesses.iter().for_each(|&access| state.table.add(ticket, access));
+        (state, ticket)
+    }
+
+    /// Does synchronous work. As on CUDA's default stream, that comes after everything that is queued.
     #[inline(always)]
-    pub fn port(&mut self) -> Result<&mut Port> {
+    fn on_port(&mut self, work: impl FnOnce(&mut Port) -> Result<()>) -> Result<()> {
         let target = self.origin.target;
-        if target.queues.are_busy() {
-            target.queues.wait_all(target)?;
-        }
-        match &mut self.port {
-            Some(port) => Ok(port),
-            none => Ok(none.insert(target.ports.take(target)?)),
-        }
+        order::wait_all(target)?;
+        let port = match &mut self.port {
+            Some(port) => port,
+            none => none.insert(target.ports.take(target)?),
+        };
+        work(port)?;
+        port.finish(target)
     }
 
     /// Lets `decide` change the map, and acts on its plan. `clauses` are what the construct relies on being there.
@@ -232,7 +269,8 @@ impl Session {
         let value = loop {
             let State { map, heap, bundles, .. } = &mut *state;
             let mut bundling = self.tool.as_ref().map(|_| Bundling::new(map, clauses));
-            let mut memories = Memories { heap, target, bundles, bundling: bundling.as_mut(), failure: None };
+            let snapshot = self.snapshot.as_deref();
+            let mut memories = Memories { heap, target, bundles, bundling: bundling.as_mut(), snapshot, failure: None };
             let error = match decide(map, &mut memories, &mut plan) {
                 Ok(value) => {
                     if let (Some(tool), Some(bundling)) = (&mut self.tool, bundling) {
@@ -245,9 +283,7 @@ impl Session {
             drop(state);
             match error {
                 // Queued work may be about to release what is needed.
-                Err(MapError::OutOfMemory(_)) if may_wait && target.queues.are_busy() => {
-                    target.queues.wait_all(target)?
-                }
+                Err(MapError::OutOfMemory(_)) if may_wait && target.order.is_busy() => order::wait_all(target)?,
                 Err(MapError::OutOfMemory(len)) => return Err(target.out_of_memory(len)),
                 Err(error) => return Err(Error::of_map(error, target)),
                 Ok(failure) => return Err(failure),
@@ -255,83 +291,92 @@ impl Session {
             (state, may_wait) = (target.state(), false);
         };
         state.map.audit_recent().map_err(|error| target.audit_failed(error))?;
-        if plan.notes.is_some() && self.is_for_kernel && self.origin.model == Model::OpenAcc {
+        if plan.notes.is_some() && self.stage == Stage::BeforeKernel && self.origin.model == Model::OpenAcc {
             note_private_values(clauses, &mut plan);
         }
-        if let Some(queue) = self.queue.clone() {
-            drop(state);
-            return self.enqueue(&queue, clauses, plan).map(|()| value);
+        match self.queue {
+            Some(_) => self.enqueue(state, clauses, &plan),
+            None => self.carry_out(state, clauses, &plan),
         }
-        self.carry_out(state, clauses, &plan).map(|()| value)
+        .map(|()| value)
     }
 
-    fn enqueue(&mut self, queue: &Arc<Queue>, clauses: &[Clause], mut plan: Plan) -> Result<()> {
-        let (origin, target) = (self.origin, self.origin.target);
-        self.tell_tool();
-        queue.follow_downloads(target, &plan.steps)?;
-        let downloads = |plan: &Plan| -> Vec<_> {
-            plan.steps.iter().filter(|step| matches!(step, Step::ToHost { .. })).map(Step::host).collect()
-        };
-        let all_downloads = downloads(&plan);
-        let mut returning = std::mem::take(&mut self.trips);
-        returning.retain(|trip| plan.cut(trip.host).is_some());
-        downloads(&plan).into_iter().for_each(|host| target.queues.trips.forget(host));
-        let mut early = new_plan();
-        if std::mem::take(&mut self.is_for_kernel) {
-            self.trips = target.queues.trips.take(target, clauses, &mut plan);
-            early = queued_values::take_inputs(target, clauses, &mut plan);
+    /// Enters a plan in the table, with the data that `clauses` have found present if another may be filling that.
+    #[inline(always)]
+    fn open_plan(&self, state: &mut State, clauses: &[Clause], plan: &Plan) -> Ticket {
+        let State { map, table, .. } = state;
+        let may_be_held_up = table.may_hold_up(self.queue.as_ref().map(|queue| queue.id));
+        let ticket = table.open(this_thread());
+        if may_be_held_up {
+            named_entries(map, clauses, Use::Present).for_each(|access| table.add(ticket, access));
         }
-        self.report(&plan);
-        returning.iter().for_each(|trip| events::emit(|| Event::MayReturn { origin, host: trip.host }));
-        if !early.steps.is_empty() {
-            let mut port = target.ports.take(target)?;
-            port.start(&early, Origin { queue: None, ..origin }).and_then(|()| port.finish(target))?;
+        add_steps(table, ticket, plan, self.stage == Stage::Update);
+        ticket
+    }
+
+    #[inline]
+    fn enqueue(&mut self, mut state: StateGuard<'static>, clauses: &[Clause], plan: &Plan) -> Result<()> {
+        if self.stage == Stage::BeforeKernel {
+            named_entries(&state.map, clauses, Use::Kernel).for_each(|access| self.named.push(access));
         }
-        let leaving = self.trips.clone();
-        if plan.steps.is_empty()
-            && plan.released.is_empty()
-            && plan.notes.is_none()
-            && leaving.len() + returning.len() == 0
-        {
+        let Some(queue) = &self.queue else { return Ok(()) };
+        let has_work = !plan.steps.is_empty() || plan.notes.is_some() || self.tool.is_some();
+        if !has_work && plan.released.is_empty() && !state.table.may_hold_up(Some(queue.id)) {
             return Ok(());
         }
-        self.on_port(move |port| {
-            leaving.iter().try_for_each(|trip| trip.go(port, origin))?;
-            returning.iter().try_for_each(|trip| trip.come_back(port, origin))?;
-            port.start_and_retire(&plan, origin)
-        })?;
-        queue.note_downloads(target, &all_downloads);
-        Ok(())
+        let ticket = self.open_plan(&mut state, clauses, plan);
+        let work = || {
+            self.tell_tool();
+            self.report(plan);
+            let take_steps = || queue.stream.take_steps(plan, self.origin);
+            if plan.notes.is_some() && events::is_checking() {
+                self.report_unawaited(plan, take_steps)
+            } else {
+                take_steps()
+            }
+        };
+        queue.submit(state, ticket, &plan.released, has_work.then_some(work))
+    }
+
+    /// Tells the checker which of the host's bytes `take_steps` uses. GCC passes `firstprivate` as `copyin`, and the
+    /// scalars of a `kernels` construct as `copy`, so a kernel's uploads do not count, nor a scalar that it leaves alone.
+    #[cold]
+    fn report_unawaited<T>(&self, plan: &Plan, take_steps: impl FnOnce() -> Result<T>) -> Result<T> {
+        let scalar = |step: &Step| {
+            (self.stage == Stage::AfterKernel && step.host().len <= LARGEST_SCALAR)
+                .then(|| host_memory::bytes(step.host()))
+        };
+        let steps =
+            plan.steps.iter().filter(|step| !matches!(step, Step::Write { .. }) && self.stage != Stage::BeforeKernel);
+        let steps: Vec<_> = steps.map(|step| (step, scalar(step))).collect();
+        let outcome = take_steps()?;
+        for (step, _) in steps.into_iter().filter(|(step, before)| before.is_none() || *before != scalar(step)) {
+            let is_download = matches!(step, Step::ToHost { .. });
+            events::emit(|| Event::Unawaited { origin: self.origin, host: step.host(), is_download });
+        }
+        Ok(outcome)
     }
 
     #[inline]
     fn carry_out(&mut self, mut state: StateGuard<'static>, clauses: &[Clause], plan: &Plan) -> Result<()> {
         let (origin, target) = (self.origin, self.origin.target);
-        let is_alone = state.transit.is_empty() && !target.queues.are_busy();
+        let is_alone = !state.table.has_open() && !target.order.is_busy();
         if is_alone && plan.notes.is_none() && self.tool.is_none() && target.window.take_quick_steps(plan) {
             target.release_all(&mut state, &plan.released);
             return Ok(());
         }
-        let ticket = state.transit.begin(plan);
-        while state.transit.holds_up(ticket, clauses, plan) {
-            state = target.wait_for_transit(state);
-        }
-        let may_be_in_use = !plan.released.is_empty() && target.queues.are_busy();
-        let mut outcome = Ok(());
-        if !plan.steps.is_empty() || may_be_in_use || plan.notes.is_some() || self.tool.is_some() {
-            drop(state);
+        let ticket = self.open_plan(&mut state, clauses, plan);
+        let (mut state, outcome) = order::perform(target, state, ticket, || {
             self.tell_tool();
             self.report(plan);
-            if !plan.steps.is_empty() {
-                outcome = self.port().and_then(|port| port.start(plan, origin).and_then(|()| port.finish(target)));
-            }
-            if may_be_in_use {
-                outcome = outcome.and_then(|()| target.queues.wait_all(target));
-            }
+            let outcome = match (plan.steps.is_empty(), plan.released.is_empty()) {
+                (false, _) => self.on_port(|port| port.start(plan, origin)),
+                (true, false) => order::wait_all(target),
+                (true, true) => Ok(()),
+            };
             port::report_released(plan, origin);
-            state = target.state();
-            target.end_transit(&mut state, ticket);
-        }
+            outcome
+        });
         match &self.tool {
             None => target.release_all(&mut state, &plan.released),
             Some(tool) => tool.release(target, state, &plan.released),
@@ -364,7 +409,7 @@ impl Session {
             Ok(allocation.inspect(|allocation| _ = state.allocations.insert(allocation.addr, (len, allocation.block))))
         };
         let allocation = match attempt()? {
-            None => target.queues.wait_all(target).and_then(|()| attempt())?,
+            None => order::wait_all(target).and_then(|()| attempt())?,
             allocation => allocation,
         };
         let addr = allocation.map(|allocation| allocation.addr);
@@ -374,7 +419,7 @@ impl Session {
     /// `omp_target_free` and `acc_free`.
     pub fn free(&mut self, device: DeviceAddr) -> Result<()> {
         let (origin, target) = (self.origin, self.origin.target);
-        target.queues.wait_all(target)?;
+        order::wait_all(target)?;
         let Some((_, block)) = target.state().allocations.remove(&device) else {
             return Err(Error::new(format_args!(
                 "{device} is not memory that was allocated on {target} and is still to be freed"
@@ -386,10 +431,34 @@ impl Session {
     }
 }
 
+/// The whole of each entry that `clauses` name.
+#[inline]
+fn named_entries(map: &Map, clauses: &[Clause], kind: Use) -> impl Iterator<Item = Access> {
+    let entries = clauses.iter().filter_map(|clause| map.entry_overlapping(clause.section()?.or_first_byte()));
+    entries.map(move |entry| Access::device(kind, entry.device, entry.host.len))
+}
+
+/// `is_copy` says that the program has asked for the steps themselves, and not only for data to be present.
+#[inline(always)]
+pub(crate) fn add_steps(table: &mut Table, ticket: Ticket, plan: &Plan, is_copy: bool) {
+    let (read, write) = if is_copy { (Use::CopyRead, Use::CopyWrite) } else { (Use::MapRead, Use::MapWrite) };
+    for step in &plan.steps {
+        let (on_host, on_device) = match step {
+            Step::ToDevice { .. } => (Some(Use::HostRead), write),
+            Step::ToHost { .. } => (Some(Use::HostWrite), read),
+            Step::Write { .. } => (None, write),
+        };
+        on_host.into_iter().for_each(|kind| table.add(ticket, Access::host(kind, step.host())));
+        table.add(ticket, Access::device(on_device, step.device(), step.host().len));
+    }
+    for block in &plan.released {
+        table.add(ticket, Access::device(Use::MapWrite, block.base, block.len as usize));
+    }
+}
+
 /// Nothing tells OpenACC's `firstprivate` from `copyin`, so a scalar that a kernel only copies in counts as one.
 #[cold]
 fn note_private_values(clauses: &[Clause], plan: &mut Plan) {
-    const LARGEST_SCALAR: usize = 16;
     for clause in clauses {
         if let Clause::Data { section, motion: Motion::TO, .. } = *clause
             && section.len <= LARGEST_SCALAR

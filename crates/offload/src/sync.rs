@@ -1,9 +1,10 @@
-//! The locks and fences of this crate. The loom models compile `queue` and `biased` against a version of their own.
+//! The locks and fences of this crate. The loom models compile `order`, `backlog` and `biased` against a version of their own.
 
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::atomic::{Ordering, compiler_fence};
 pub(crate) use std::sync::{Condvar, Mutex, MutexGuard};
 use std::sync::{OnceLock, PoisonError};
+pub(crate) use std::thread_local;
 use std::time::{Duration, Instant};
 
 pub(crate) use sched::thread_pointer as this_thread;

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 
 use map::{
     Align, Allocation, Block, DeviceAddr, HostAddr, HostRange, Lifetime, Map, Memory, Model, Place, Plan, Request, Site,
@@ -15,9 +15,9 @@ use crate::biased::{BiasedGuard, BiasedLock};
 use crate::bundles::{Bundles, Bundling};
 use crate::events::{self, Event, Origin};
 use crate::heap::{Heap, Source};
+use crate::order::{self, Access, Order, Queues, Table, Use};
 use crate::port::Ports;
-use crate::queue::Queues;
-use crate::transit::{Ticket, Transit};
+use crate::snapshot::Snapshot;
 use crate::window::Window;
 use crate::{Error, Result, host_memory, lock};
 
@@ -30,12 +30,10 @@ pub struct Target {
     /// `FERRY_DEVICE_MEMORY`, or the device's own size.
     capacity: u64,
     state: BiasedLock<State>,
-    /// For sleeping until a plan has been carried out. Taken after `state`.
-    transit_ended: (Mutex<()>, Condvar),
+    pub(crate) order: Order,
     /// Held while images are loaded. Taken before `state`.
     refreshing: Mutex<()>,
     pub(crate) ports: Ports,
-    pub(crate) queues: Queues,
     /// There if the device's constructs must take turns.
     turn: Option<Mutex<()>>,
     links: Mutex<Vec<HostRange>>,
@@ -43,12 +41,15 @@ pub struct Target {
     is_exiting: AtomicBool,
 }
 
-/// Everything that a construct decides with, under one lock that is never held while data moves.
+/// Everything that a construct decides with, under one lock. Only the twin's small copies are made under it.
 pub(crate) struct State {
     pub map: Map,
     pub heap: Heap,
     pub bundles: Bundles,
-    pub transit: Transit,
+    pub table: Table,
+    pub queues: Queues,
+    /// Whether a thread waits for an operation to close.
+    pub has_sleepers: bool,
     kernels: BTreeMap<HostAddr, Option<Kernel>>,
     /// What `omp_target_alloc` and `acc_malloc` have handed out, with the lengths that were asked for.
     pub allocations: BTreeMap<DeviceAddr, (usize, Block)>,
@@ -64,7 +65,9 @@ impl Target {
             map: if is_audited { Map::audited() } else { Map::default() },
             heap: Heap::new(device.traits().layout, capacity),
             bundles: Bundles::default(),
-            transit: Transit::default(),
+            table: Table::default(),
+            queues: Queues::default(),
+            has_sleepers: false,
             kernels: BTreeMap::new(),
             allocations: BTreeMap::new(),
         };
@@ -77,10 +80,9 @@ impl Target {
             device,
             capacity,
             state: BiasedLock::new(state),
-            transit_ended: Default::default(),
+            order: Order::default(),
             refreshing: Mutex::new(()),
             ports: Ports::default(),
-            queues: Queues::default(),
             links: Mutex::default(),
             abandoned: AtomicBool::new(false),
             is_exiting: AtomicBool::new(false),
@@ -110,24 +112,6 @@ impl Target {
         self.state.lock()
     }
 
-    #[cold]
-    pub(crate) fn wait_for_transit<'a>(&'a self, mut state: StateGuard<'a>) -> StateGuard<'a> {
-        state.transit.has_waiters = true;
-        let asleep = lock(&self.transit_ended.0);
-        drop(state);
-        drop(crate::sync::wait(&self.transit_ended.1, asleep));
-        self.state()
-    }
-
-    #[inline]
-    pub(crate) fn end_transit(&self, state: &mut State, ticket: Ticket) {
-        state.transit.end(ticket);
-        if std::mem::take(&mut state.transit.has_waiters) {
-            drop(lock(&self.transit_ended.0));
-            self.transit_ended.1.notify_all();
-        }
-    }
-
     /// `None` if there is no need to wait, which includes a host function that a kernel of this thread has called.
     #[inline]
     pub(crate) fn take_turn(&'static self) -> Option<Turn> {
@@ -141,10 +125,35 @@ impl Target {
         Ok(question(&mut self.state().map))
     }
 
+    /// The same for a question that the program asks about `host`. To the program a mapping and its copy are one step,
+    /// so the answer waits for another thread that is in the middle of that.
+    #[inline]
+    pub(crate) fn ask_about<T>(&'static self, host: HostRange, question: impl FnOnce(&Map) -> T) -> Result<T> {
+        self.refresh_images()?;
+        let state = self.state();
+        let answer = question(&state.map);
+        if state.table.has_open() {
+            self.wait_until_settled(state, host);
+        }
+        Ok(answer)
+    }
+
+    #[cold]
+    fn wait_until_settled(&'static self, mut state: StateGuard<'static>, host: HostRange) {
+        let ticket = state.table.open(crate::sync::this_thread());
+        let access = match state.map.entry_overlapping(host) {
+            Some(entry) => Access::device(Use::Present, entry.device, entry.host.len),
+            None => Access::host(Use::HostRead, host),
+        };
+        state.table.add(ticket, access);
+        order::perform(self, state, ticket, || {});
+    }
+
     /// The device's address for `addr`, or null, to be told to the program.
     #[inline]
     pub(crate) fn expose(&'static self, addr: HostAddr) -> Result<DeviceAddr> {
-        let device = self.with_map(|map| map.entry_at(addr).map_or(DeviceAddr::NULL, |entry| entry.to_device(addr)))?;
+        let translate = |map: &Map| map.entry_at(addr).map_or(DeviceAddr::NULL, |entry| entry.to_device(addr));
+        let device = self.ask_about(addr.span(1), translate)?;
         events::emit(|| Event::Exposed { target: self, device });
         Ok(device)
     }
@@ -220,8 +229,13 @@ impl Target {
 
     #[inline]
     pub(crate) fn release_all(&self, state: &mut State, blocks: &[Block]) {
-        for freed in blocks.iter().filter_map(|&block| state.bundles.release(block)) {
-            state.heap.release(freed.block, self);
+        blocks.iter().for_each(|&block| self.release_block(&mut state.heap, &mut state.bundles, block));
+    }
+
+    #[inline]
+    pub(crate) fn release_block(&self, heap: &mut Heap, bundles: &mut Bundles, block: Block) {
+        if let Some(freed) = bundles.release(block) {
+            heap.release(freed.block, self);
         }
     }
 
@@ -264,14 +278,14 @@ impl Target {
             self.begin_exit();
             return Ok(());
         }
-        self.queues.wait_all(self)?;
+        order::wait_all(self)?;
         self.device.destroy_objects(self.ports.take(self)?.lane())?;
         self.refresh_images()
     }
 
     /// Lets the queued work finish and, under `FERRY_AUDIT`, audits the whole map.
     pub(crate) fn settle(&'static self) -> Result<()> {
-        self.queues.wait_all(self)?;
+        order::wait_all(self)?;
         let state = self.state();
         if state.map.is_audited() { state.map.audit().map_err(|error| self.audit_failed(error)) } else { Ok(()) }
     }
@@ -366,6 +380,8 @@ pub(crate) struct Memories<'a> {
     pub target: &'a Target,
     pub bundles: &'a mut Bundles,
     pub bundling: Option<&'a mut Bundling>,
+    /// What a deferred construct has read at its directive.
+    pub snapshot: Option<&'a Snapshot>,
     /// Set when an allocation failed for another reason than a full device.
     pub failure: Option<Error>,
 }
@@ -386,9 +402,7 @@ impl Memory for Memories<'_> {
     }
 
     fn release(&mut self, block: Block) {
-        if let Some(freed) = self.bundles.release(block) {
-            self.heap.release(freed.block, self.target);
-        }
+        self.target.release_block(self.heap, self.bundles, block);
     }
 
     fn keeps_items_apart(&self) -> bool {
@@ -397,6 +411,6 @@ impl Memory for Memories<'_> {
 
     #[inline]
     fn read_host(&self, from: HostAddr, into: &mut [u8]) {
-        host_memory::read(from, into);
+        host_memory::read(self.snapshot.map_or(from, |snapshot| snapshot.locate(from.span(into.len()))), into);
     }
 }

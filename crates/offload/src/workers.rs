@@ -2,12 +2,16 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
 
 use crate::sync::{LOOKS_BEFORE_SLEEP, linger, lock};
 
 /// More deferred constructs than this wait their turn.
 const MOST_WORKERS: usize = 64;
+
+/// A worker ends after this long without work, since a process whose main thread has exited lasts as long as it does.
+const LONGEST_IDLE: Duration = Duration::from_millis(500);
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -73,8 +77,14 @@ impl Workers {
                     continue;
                 }
                 state.asleep += 1;
-                state = crate::sync::wait(&self.has_work, state);
+                let sleep;
+                (state, sleep) =
+                    self.has_work.wait_timeout(state, LONGEST_IDLE).unwrap_or_else(PoisonError::into_inner);
                 state.asleep -= 1;
+                if sleep.timed_out() && state.jobs.is_empty() {
+                    (state.threads, state.idle) = (state.threads - 1, state.idle - 1);
+                    return;
+                }
                 continue;
             };
             state.idle -= 1;

@@ -54,6 +54,8 @@ offload::function_table! {
         get_interop_ptr: fn(*mut interop::Object, c_int, *mut c_int) -> Pointer;
         get_interop_str: fn(*mut interop::Object, c_int, *mut c_int) -> *const c_char;
         get_interop_type_desc: fn(*mut interop::Object, c_int) -> *const c_char;
+        /// As `openacc_exec`, but on a queue, and returns at once.
+        openacc_async_exec: fn(u64, usize, Pointer, u64, *mut [c_uint; 3], Pointer, Pointer);
         openacc_cuda_get_current_device: fn() -> *const c_int;
         openacc_cuda_get_current_context: fn() -> Pointer;
         openacc_cuda_get_stream: fn(Pointer) -> Pointer;

@@ -276,6 +276,10 @@ impl Device for PluginDevice {
         PluginInterop::create(self.card.attach()?, self.card.number, wants_stream, preferences)
     }
 
+    fn has_streams(&self) -> bool {
+        self.card.plugin.openacc_cuda_get_stream.is_some()
+    }
+
     fn native(&self) -> Option<Native> {
         let plugin = self.card.attach().ok()?;
         // SAFETY: both only read the thread's data, which `attach` has set.

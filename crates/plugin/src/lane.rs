@@ -1,4 +1,4 @@
-//! Work on a plugin's device. Every call of the plugin's that is used here is done when it returns.
+//! Work on a plugin's device. It is done when the call returns, except for kernels and small uploads on a queue.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -7,22 +7,30 @@ use std::sync::Arc;
 use map::{DeviceAddr, HostAddr, HostRange};
 use offload::backend::{Geometry, Host, Lane, Launch, ReverseRequest, Transfer};
 use offload::gpu::Icvs;
-use offload::{Error, Result};
+use offload::{Error, Result, host_memory};
 
 use crate::api::{Pointer, check};
 use crate::callbacks;
 use crate::device::Card;
 
+const LARGEST_STAGED: usize = 64 << 10;
+
 pub struct PluginLane {
     card: Arc<Card>,
     /// A queue of the plugin's, or null. A reverse offload comes with one that does not wait for its kernel, and one is
-    /// made when the program asks for a stream.
+    /// made for each of OpenACC's queues if the plugin has CUDA's streams.
     queue: HostAddr,
+    /// Small uploads that the queue has yet to read.
+    staged: Vec<Box<[u8]>>,
 }
 
 impl PluginLane {
     pub fn new(card: Arc<Card>) -> Self {
-        Self { card, queue: HostAddr::NULL }
+        Self::on_queue(card, HostAddr::NULL)
+    }
+
+    fn on_queue(card: Arc<Card>, queue: HostAddr) -> Self {
+        Self { card, queue, staged: Vec::new() }
     }
 
     fn run_teams(&mut self, launch: Launch, asked: (Option<u32>, u32), host: &dyn Host) -> Result<()> {
@@ -40,10 +48,7 @@ impl PluginLane {
                 ))
             };
             let function = card.host_function(on_device).ok_or_else(unknown)?;
-            host.serve(
-                ReverseRequest { function, ..request },
-                &mut Self { card: card.clone(), queue: HostAddr::of(queue) },
-            )
+            host.serve(ReverseRequest { function, ..request }, &mut Self::on_queue(card.clone(), HostAddr::of(queue)))
         };
         // SAFETY: the kernel is one that the plugin has loaded, and the list ends in a zero.
         callbacks::serving(&server, || unsafe {
@@ -63,7 +68,13 @@ impl PluginLane {
 
 impl Transfer for PluginLane {
     unsafe fn upload(&mut self, to: DeviceAddr, from: HostRange) -> Result<()> {
-        let (plugin, number, bytes) = (self.card.attach()?, self.card.number, from.start.as_ptr());
+        let (plugin, number, mut bytes) = (self.card.attach()?, self.card.number, from.start.as_ptr());
+        let is_staged = !self.queue.is_null() && from.len <= LARGEST_STAGED;
+        if is_staged {
+            let copy = self.staged.push_mut(vec![0; from.len].into());
+            host_memory::read(from.start, copy);
+            bytes = copy.as_mut_ptr().cast();
+        }
         // SAFETY: the caller's promise.
         check("a copy to the device", unsafe {
             match self.queue {
@@ -71,7 +82,7 @@ impl Transfer for PluginLane {
                 queue => (plugin.openacc_async_host2dev)(number, to.0, bytes, from.len, queue.as_ptr()),
             }
         })?;
-        self.finish()
+        if is_staged { Ok(()) } else { self.finish() }
     }
 
     unsafe fn download(&mut self, to: HostRange, from: DeviceAddr) -> Result<()> {
@@ -87,7 +98,7 @@ impl Transfer for PluginLane {
     }
 
     fn write(&mut self, to: DeviceAddr, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the upload is done when it returns.
+        // SAFETY: the upload has read the bytes when it returns.
         unsafe { self.upload(to, HostAddr::of(bytes.as_ptr()).span(bytes.len())) }
     }
 
@@ -96,17 +107,21 @@ impl Transfer for PluginLane {
         check(
             "waiting for a queue",
             self.queue.is_null() || unsafe { (self.card.attach()?.openacc_async_synchronize)(self.queue.as_ptr()) },
-        )
+        )?;
+        self.staged.clear();
+        Ok(())
     }
 }
 
 impl Lane for PluginLane {
     fn copy(&mut self, to: DeviceAddr, from: DeviceAddr, len: usize) -> Result<()> {
+        self.finish()?;
         // SAFETY: the plugin checks both ranges.
         check("a copy on the device", unsafe { (self.card.attach()?.dev2dev)(self.card.number, to.0, from.0, len) })
     }
 
     fn fill(&mut self, to: DeviceAddr, byte: u8, len: usize) -> Result<()> {
+        self.finish()?;
         match self.card.attach()?.memset {
             // SAFETY: the plugin's driver checks the range.
             Some(memset) => check("filling device memory", unsafe { memset(self.card.number, to.0, byte.into(), len) }),
@@ -115,6 +130,13 @@ impl Lane for PluginLane {
     }
 
     fn launch(&mut self, launch: Launch, host: &dyn Host) -> Result<()> {
+        let async_exec = self.card.attach()?.openacc_async_exec.filter(|_| !self.queue.is_null());
+        if let (Geometry::OpenAcc(mut dimensions), Some(exec)) = (launch.geometry, async_exec) {
+            let (kernel, arguments, queue) = (launch.kernel.0, launch.arguments.0, self.queue.as_ptr());
+            // SAFETY: as below, and the queue is the plugin's.
+            unsafe { exec(kernel, 0, null_mut(), arguments, &mut dimensions, null_mut(), queue) };
+            return Ok(());
+        }
         self.finish()?;
         match launch.geometry {
             Geometry::OpenMp { teams, thread_limit } => self.run_teams(launch, (teams, thread_limit), host),
@@ -135,17 +157,24 @@ impl Lane for PluginLane {
         }
     }
 
+    fn submit(&mut self) -> Result<bool> {
+        Ok(!self.queue.is_null())
+    }
+
     fn native_stream(&mut self) -> Result<Option<*mut c_void>> {
         // SAFETY: the queue is the plugin's.
         self.card.plugin.openacc_cuda_get_stream.map(|get| Ok(unsafe { get(self.own_queue()?) })).transpose()
     }
 
-    fn adopt_stream(&mut self, stream: *mut c_void) -> Result<bool> {
-        let Some(set) = self.card.plugin.openacc_cuda_set_stream else { return Ok(false) };
-        // The plugin destroys the stream that it replaces, and the program may have given that to another queue.
-        self.queue = HostAddr::NULL;
-        // SAFETY: the queue is the plugin's, and the program vouches for the stream.
-        Ok(unsafe { set(self.own_queue()?, stream) } != 0)
+    fn share_stream(&mut self, replacement: Option<*mut c_void>) -> Result<Option<*mut c_void>> {
+        if let Some((stream, set)) = replacement.zip(self.card.plugin.openacc_cuda_set_stream) {
+            self.finish()?;
+            // The plugin destroys the stream that it replaces, and the program may have given that to another queue.
+            self.queue = HostAddr::NULL;
+            // SAFETY: the queue is the plugin's, and the program vouches for the stream.
+            check("setting a queue's stream", unsafe { set(self.own_queue()?, stream) } != 0)?;
+        }
+        self.native_stream()
     }
 
     fn is_idle(&mut self) -> Result<bool> {

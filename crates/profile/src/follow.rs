@@ -93,10 +93,10 @@ impl<'a> Follower<'a> {
                     if matches!(step, Step::ToHost { .. }) { Direction::ToHost } else { Direction::ToDevice };
                 self.transfer(&Motion { origin, direction, payload, host, device, written }, phase);
             }
-            Event::Copied { origin, device, host, len, direction, phase } => {
+            Event::Copied { origin, device, host, len, direction, written, phase } => {
                 self.row(origin).0.device(origin.target).history.disturb();
                 let (payload, host) = (Payload::Data, host.span(len));
-                self.transfer(&Motion { origin, direction, payload, host, device, written: &[] }, phase);
+                self.transfer(&Motion { origin, direction, payload, host, device, written }, phase);
             }
             Event::Exposed { target, device } => self.recorder.started().device(target).memory.expose(device),
             Event::Released { origin, host, device } => {

@@ -89,7 +89,7 @@ impl Listener for MapLog {
                 self.print(origin, [format!("allocate {len} bytes at {device}")])
             }
             Event::Freed { origin, device } => self.print(origin, [format!("free {device}")]),
-            Event::Copied { origin, device, host, len, direction, phase: Phase::Before } => {
+            Event::Copied { origin, device, host, len, direction, phase: Phase::Before, .. } => {
                 let line = match direction {
                     Direction::ToDevice => format!("copy {} to the device, at {device}", host.span(len)),
                     Direction::ToHost => format!("copy {} to the host, from {device}", host.span(len)),

@@ -9,6 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
+use crate::host;
 
 const HOLD_BACK: Duration = Duration::from_millis(2);
 /// A stream's thread ends when it has found nothing to do this many times in a row.
@@ -72,10 +73,8 @@ impl Stream {
         let mut state = self.lock();
         if !state.has_thread {
             let stream = self.clone();
-            std::thread::Builder::new()
-                .name("ptx-stream".into())
-                .spawn(move || stream.serve())
-                .map_err(|_| Error::OutOfMemory)?;
+            let thread = std::thread::Builder::new().name("ptx-stream".into());
+            host::with_signals_blocked(|| thread.spawn(move || stream.serve())).map_err(|_| Error::OutOfMemory)?;
             state.has_thread = true;
         }
         state.queue.push_back(Item { after, work, due: Instant::now() + HOLD_BACK });

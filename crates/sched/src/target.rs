@@ -5,7 +5,7 @@ use crate::thread::Thread;
 use crate::{cancel, settings, task, team};
 use std::sync::OnceLock;
 
-pub use crate::task::{Completion, Dependences};
+pub use crate::task::{Completion, Dependences, LastTask};
 
 /// `omp_initial_device`, `omp_invalid_device` and `omp_default_device`.
 pub const INITIAL_DEVICE: i32 = -1;

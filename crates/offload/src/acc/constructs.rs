@@ -97,7 +97,7 @@ pub fn data_begin(clauses: &Clauses, slots: HostAddr, placement: Placement) -> R
 pub fn data_end() -> Result<()> {
     profiling::around(&mut Span::new(device::current()?, Construct::Data), EventKind::EXIT_DATA, false, |span| {
         DATA_REGIONS
-            .with(|regions| regions.end(Model::OpenAcc, |session| span.iter().for_each(|span| span.watch(session))))
+            .with(|regions| regions.end(Model::OpenAcc, |session, _| span.iter().for_each(|span| span.watch(session))))
     })
 }
 

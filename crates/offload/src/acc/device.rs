@@ -215,7 +215,7 @@ pub fn shutdown(device_type: DeviceType, site: Site) -> Result<()> {
     EPOCH.fetch_add(1, Ordering::Relaxed);
     IS_INITIALIZED_BY_HAND.store(false, Ordering::Relaxed);
     for target in devices::open_targets().filter(|_| device_type != DeviceType::HOST) {
-        target.queues.wait_all(target)?;
+        crate::order::wait_all(target)?;
         Session::now(target, Model::OpenAcc, site)?.change(&[], |map, _, plan| {
             map.clear(plan);
             Ok(())

@@ -5,6 +5,8 @@ use std::ffi::c_void;
 use map::{Model, Site};
 
 use super::device;
+use crate::events::{self, Event};
+use crate::order::{self, Queue};
 use crate::session::Session;
 use crate::{Error, Result, Target};
 
@@ -49,30 +51,42 @@ pub fn wait_clause(waits: &[Async], waiter: Async) -> Result<()> {
 }
 
 pub fn wait(queue: Async, waiter: Async) -> Result<()> {
-    let (id, waiter) = (queue.queue()?, waiter.queue()?);
-    let Some(target) = current_target()? else { return Ok(()) };
-    match (id.and_then(|id| target.queues.existing(id)), waiter) {
+    match (queue.queue()?, waiter.queue()?) {
         (None, _) => Ok(()),
-        (Some(queue), None) => queue.wait(target),
-        (Some(queue), Some(waiter)) => target.queues.get(waiter).follow(target, queue),
+        (queue, waiter) => wait_for(queue, waiter),
     }
 }
 
 pub fn wait_all(waiter: Async) -> Result<()> {
-    let waiter = waiter.queue()?;
+    wait_for(None, waiter.queue()?)
+}
+
+/// Makes a queue, or else the host, wait for a queue, or else for all.
+fn wait_for(queue: Option<i32>, waiter: Option<i32>) -> Result<()> {
     let Some(target) = current_target()? else { return Ok(()) };
-    let Some(waiter) = waiter.map(|id| target.queues.get(id)) else { return target.queues.wait_all(target) };
-    target.queues.all().into_iter().try_for_each(|queue| waiter.follow(target, queue))
+    match waiter {
+        Some(waiter) => Queue::new(target, waiter)?.follow(queue)?,
+        None => order::wait(target, queue)?,
+    }
+    events::emit(|| Event::Waited { target, queue, waiter });
+    Ok(())
 }
 
 pub fn is_idle(queue: Async) -> Result<bool> {
-    let (Some(id), Some(target)) = (queue.queue()?, current_target()?) else { return Ok(true) };
-    target.queues.existing(id).map_or(Ok(true), |queue| queue.is_idle(target))
+    queue.queue()?.map_or(Ok(true), |queue| test(Some(queue)))
 }
 
 pub fn are_all_idle() -> Result<bool> {
+    test(None)
+}
+
+fn test(queue: Option<i32>) -> Result<bool> {
     let Some(target) = current_target()? else { return Ok(true) };
-    target.queues.all().iter().try_fold(true, |idle, queue| Ok(idle && queue.is_idle(target)?))
+    let is_idle = order::is_idle(target, queue)?;
+    if is_idle {
+        events::emit(|| Event::Waited { target, queue, waiter: None });
+    }
+    Ok(is_idle)
 }
 
 /// `acc_get_cuda_stream`, or `acc_set_cuda_stream` if there is a `replacement`.
@@ -82,8 +96,8 @@ pub fn native_stream(queue: Async, replacement: Option<*mut c_void>) -> Result<O
     }
     let (Ok(Some(id)), Some(target)) = (queue.queue(), current_target()?) else { return Ok(None) };
     // A queue that has never been used has no stream.
-    let queue = if replacement.is_some() { Some(target.queues.get(id)) } else { target.queues.existing(id) };
-    queue.map_or(Ok(None), |queue| queue.expose(target, replacement))
+    let queue = if replacement.is_some() { Some(Queue::new(target, id)?) } else { Queue::existing(target, id) };
+    queue.map_or(Ok(None), |queue| queue.share(replacement))
 }
 
 /// `acc_get_current_cuda_device` and `acc_get_current_cuda_context`, which start no device.

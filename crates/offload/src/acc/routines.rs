@@ -5,9 +5,10 @@ use map::{Addresses, Clause, DeviceAddr, HostAddr, HostRange, Model, Motion, Ori
 use super::device;
 use super::profiling::Span;
 use super::queues::Async;
+use crate::copies::Copy;
 use crate::events::Direction;
 use crate::session::Session;
-use crate::{Error, Result, Target, copies, host_memory};
+use crate::{Error, Result, Target, host_memory};
 
 /// The current device, if it has memory of its own.
 #[inline]
@@ -70,7 +71,7 @@ pub fn is_present(host: HostRange) -> Result<bool> {
         return Ok(false);
     }
     let Some(target) = separate_device()? else { return Ok(true) };
-    target.with_map(|map| map.entry_overlapping(host).is_some_and(|entry| entry.host.covers(host)))
+    target.ask_about(host, |map| map.entry_overlapping(host).is_some_and(|entry| entry.host.covers(host)))
 }
 
 pub fn device_address(addr: HostAddr) -> Result<DeviceAddr> {
@@ -85,7 +86,7 @@ pub fn host_address(addr: DeviceAddr) -> Result<HostAddr> {
 
 /// Null when there is no room.
 pub fn allocate(len: usize, site: Site) -> Result<DeviceAddr> {
-    match device::current()?.target()? {
+    match separate_device()? {
         _ if len == 0 => Ok(DeviceAddr::NULL),
         Some(target) => {
             let addr = Session::now(target, Model::OpenAcc, site)?.allocate(len)?;
@@ -101,7 +102,7 @@ pub fn free(addr: DeviceAddr, site: Site) -> Result<()> {
     if addr.is_null() {
         return Ok(());
     }
-    let Some(target) = device::current()?.target()? else {
+    let Some(target) = separate_device()? else {
         // SAFETY: the program passes back what `allocate` gave it on the host.
         unsafe { libc::free(addr.as_ptr()) };
         return Ok(());
@@ -170,7 +171,5 @@ pub fn copy(
         host_memory::copy(to.untranslated(), from.untranslated().span(len));
         return Ok(());
     };
-    let mut session = queue.session(target, site)?;
-    let origin = session.origin;
-    session.on_lane(move |lane| copies::copy(lane, origin, direction, to, from, len))
+    queue.session(target, site)?.copy(Copy { direction, to, from, len })
 }

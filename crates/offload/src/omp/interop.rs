@@ -82,7 +82,7 @@ impl Interop {
         let mut stream = None;
         if wants_stream {
             let mut lane = target.device().new_lane()?;
-            stream = lane.native_stream()?.map(|handle| (Mutex::new(lane), handle));
+            stream = lane.share_stream(None)?.map(|handle| (Mutex::new(lane), handle));
         }
         let runtime = preferred_runtime(preferences).unwrap_or(Runtime::Cuda);
         Ok(Some(Self(Box::new(Nvidia { target, runtime, native, stream }))))

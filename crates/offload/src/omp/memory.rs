@@ -6,13 +6,13 @@ use std::sync::Mutex;
 use map::{DeviceAddr, HostAddr, HostRange, Model, Origin, Site};
 
 use super::Order;
+use super::deferred::{self, Job};
 use super::numbers::{self, Resolved, resolve};
-use crate::backend::Vendor;
-use crate::events::{self, Direction, Event, Phase};
+use crate::backend::{Rows, Vendor};
+use crate::events::Direction;
 use crate::host_memory::{self, Buffer};
 use crate::session::Session;
-use crate::{Result, Target, copies};
-use crate::{devices, lock};
+use crate::{Result, Target, devices, lock};
 
 /// The most that passes through the host at a time in a copy between two devices.
 const RELAY_BYTES: usize = 4 << 20;
@@ -37,8 +37,11 @@ enum Side {
 impl Place {
     fn side(self) -> Result<Option<Side>> {
         Ok(match resolve(self.device)? {
-            Resolved::Host => Some(Side::Host(HostAddr(self.address))),
-            Resolved::Device(target) => Some(Side::Device(target, DeviceAddr(self.address as u64))),
+            Resolved::Device(target) if !target.shares_host_memory() => {
+                Some(Side::Device(target, DeviceAddr(self.address as u64)))
+            }
+            // Under `unified_shared_memory` a device's memory is the host's.
+            Resolved::Host | Resolved::Device(_) => Some(Side::Host(HostAddr(self.address))),
             Resolved::Unknown => None,
         })
     }
@@ -46,10 +49,12 @@ impl Place {
 
 /// 0 when there is no room or no such device.
 pub fn allocate(len: usize, device: i32, site: Site) -> Result<usize> {
-    Ok(match resolve(device)? {
+    Ok(match (Place { device, address: 0 }).side()? {
         // SAFETY: `malloc` takes any size.
-        Resolved::Host => HostAddr::of(unsafe { libc::malloc(len) }).0,
-        Resolved::Device(target) if len > 0 => session(target, site)?.allocate(len)?.unwrap_or_default().0 as usize,
+        Some(Side::Host(_)) => HostAddr::of(unsafe { libc::malloc(len) }).0,
+        Some(Side::Device(target, _)) if len > 0 => {
+            session(target, site)?.allocate(len)?.unwrap_or_default().0 as usize
+        }
         _ => 0,
     })
 }
@@ -71,7 +76,7 @@ pub fn is_present(addr: HostAddr, device: i32) -> Result<bool> {
         return Ok(false);
     }
     match resolve(device)? {
-        Resolved::Device(target) => target.with_map(|map| map.is_present(addr)),
+        Resolved::Device(target) => target.ask_about(addr.span(1), |map| map.is_present(addr)),
         resolved => Ok(!matches!(resolved, Resolved::Unknown)),
     }
 }
@@ -113,7 +118,7 @@ pub fn disassociate(host: HostAddr, device: i32, site: Site) -> Result<bool> {
 /// Runs `work` now, or as a task if the routine is an asynchronous one.
 fn in_order(order: Order, site: Site, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<bool> {
     if order.nowait {
-        order.defer(site, work);
+        deferred::defer(order.dependences, site, Job::Routine(Box::new(work)));
         return Ok(true);
     }
     work().map(|()| true)
@@ -127,21 +132,13 @@ pub fn fill(place: Place, byte: u8, len: usize, order: Order, site: Site) -> Res
             host_memory::fill(addr.span(len), byte);
             Ok(())
         }
-        Side::Device(target, device) => {
-            let mut session = session(target, site)?;
-            copies::check_room(target, device, len)?;
-            let (origin, host, direction) = (session.origin, HostAddr::NULL, Direction::Within);
-            events::emit(|| Event::Copied { origin, device, host, len, direction, phase: Phase::Before });
-            session.on_lane(move |lane| lane.fill(device, byte, len))?;
-            events::emit(|| Event::Copied { origin, device, host, len, direction, phase: Phase::After });
-            Ok(())
-        }
+        Side::Device(target, device) => session(target, site)?.fill(device, byte, len),
     })
 }
 
 pub fn copy(to: Place, from: Place, len: usize, order: Order, site: Site) -> Result<bool> {
     let (Some(to), Some(from)) = (to.side()?, from.side()?) else { return Ok(false) };
-    in_order(order, site, move || copy_rows(to, from, &mut [(0, 0)].into_iter(), len, site))
+    in_order(order, site, move || copy_rows(to, from, [len; 2], len, 1, site))
 }
 
 /// One side of a rectangular copy, in elements, outermost dimension first.
@@ -190,7 +187,12 @@ pub fn copy_rectangle(
         row *= outer[axis];
         outer.pop();
     }
-    let Some(rows) = outer.iter().try_fold(1usize, |rows, &extent| rows.checked_mul(extent)) else { return Ok(false) };
+    // The next dimension gives the rows of a plane, and the rest are planes.
+    let (pitches, rows) =
+        outer.pop().map_or(([row; 2], 1), |rows| ([to_strides[outer.len()], from_strides[outer.len()]], rows));
+    let Some(planes) = outer.iter().try_fold(1usize, |planes, &extent| planes.checked_mul(extent)) else {
+        return Ok(false);
+    };
     let offsets = move |mut index: usize| {
         (0..outer.len()).rev().fold((to_start, from_start), |(to, from), axis| {
             let position = index % outer[axis];
@@ -198,51 +200,39 @@ pub fn copy_rectangle(
             (to + position * to_strides[axis], from + position * from_strides[axis])
         })
     };
-    in_order(order, site, move || copy_rows(to_side, from_side, &mut (0..rows).map(offsets), row, site))
+    in_order(order, site, move || {
+        let copy_plane = |(to, from)| copy_rows(to_side.plus(to), from_side.plus(from), pitches, row, rows, site);
+        (0..planes).map(offsets).try_for_each(copy_plane)
+    })
 }
 
-/// Copies `len` bytes at each pair of offsets.
-fn copy_rows(
-    to: Side,
-    from: Side,
-    rows: &mut dyn Iterator<Item = (usize, usize)>,
-    len: usize,
-    site: Site,
-) -> Result<()> {
+/// Copies `count` rows of `len` bytes, which lie `pitches` apart at `to` and at `from`.
+fn copy_rows(to: Side, from: Side, pitches: [usize; 2], len: usize, count: usize, site: Site) -> Result<()> {
+    let mut rows = (0..count).map(|row| (to.plus(row * pitches[0]), from.plus(row * pitches[1])));
     let (target, direction) = match (to, from) {
-        _ if len == 0 => return Ok(()),
-        (Side::Host(to), Side::Host(from)) => {
-            rows.for_each(|(to_offset, from_offset)| {
-                host_memory::copy(to.plus(to_offset), from.plus(from_offset).span(len))
-            });
+        _ if len == 0 || count == 0 => return Ok(()),
+        (Side::Host(_), Side::Host(_)) => {
+            let on_host = |side: Side| side.address().untranslated();
+            rows.for_each(|(to, from)| host_memory::copy(on_host(to), on_host(from).span(len)));
             return Ok(());
         }
         (Side::Device(target, _), Side::Host(_)) => (target, Direction::ToDevice),
         (Side::Host(_), Side::Device(target, _)) => (target, Direction::ToHost),
         (Side::Device(target, _), Side::Device(other, _)) if std::ptr::eq(target, other) => (target, Direction::Within),
-        _ => return relay(to, from, rows, len, site),
+        _ => {
+            let buffer = Buffer::new(len.min(RELAY_BYTES), 64)?;
+            return rows.try_for_each(|(to, from)| relay(to, from, len, Side::Host(buffer.start()), site));
+        }
     };
-    let mut session = session(target, site)?;
-    let origin = session.origin;
-    let port = session.port()?;
-    for (to_offset, from_offset) in rows {
-        let (to, from) = (to.address().plus(to_offset), from.address().plus(from_offset));
-        copies::copy(port.lane(), origin, direction, to, from, len)?;
-    }
-    port.finish(target)
+    session(target, site)?.copy_rows(Rows { direction, to: to.address(), from: from.address(), pitches, len, count })
 }
 
-fn relay(to: Side, from: Side, rows: &mut dyn Iterator<Item = (usize, usize)>, len: usize, site: Site) -> Result<()> {
-    let buffer = Buffer::new(len.min(RELAY_BYTES), 64)?;
-    let host = Side::Host(buffer.start());
-    for (to_offset, from_offset) in rows {
-        for done in (0..len).step_by(RELAY_BYTES) {
-            let piece = (len - done).min(RELAY_BYTES);
-            copy_rows(host, from, &mut [(0, from_offset + done)].into_iter(), piece, site)?;
-            copy_rows(to, host, &mut [(to_offset + done, 0)].into_iter(), piece, site)?;
-        }
-    }
-    Ok(())
+fn relay(to: Side, from: Side, len: usize, buffer: Side, site: Site) -> Result<()> {
+    (0..len).step_by(RELAY_BYTES).try_for_each(|done| {
+        let piece = (len - done).min(RELAY_BYTES);
+        copy_rows(buffer, from.plus(done), [piece; 2], piece, 1, site)?;
+        copy_rows(to.plus(done), buffer, [piece; 2], piece, 1, site)
+    })
 }
 
 impl Side {
@@ -250,6 +240,13 @@ impl Side {
         match self {
             Self::Host(addr) => addr.untranslated(),
             Self::Device(_, addr) => addr,
+        }
+    }
+
+    fn plus(self, offset: usize) -> Self {
+        match self {
+            Self::Host(addr) => Self::Host(addr.plus(offset)),
+            Self::Device(target, addr) => Self::Device(target, addr.plus(offset)),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! OpenMP's device constructs and routines.
 
 mod constructs;
+mod deferred;
 pub mod interop;
 pub mod memory;
 pub mod numbers;

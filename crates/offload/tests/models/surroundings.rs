@@ -1,8 +1,11 @@
-//! What `queue` and `biased` use of their crate. The lane is as lazy as a GPU's: work takes effect only when it finishes.
+//! What `order`, `backlog` and `biased` use of their crate. Work takes effect as late as it may, as on a GPU.
 
-use std::ffi::c_void;
+use map::Block;
 
-use crate::queue::Queues;
+use crate::order::Order;
+
+/// The mark of a block's release.
+pub const RELEASED: u32 = u32::MAX;
 
 pub type Result<T> = std::result::Result<T, std::convert::Infallible>;
 
@@ -11,6 +14,7 @@ pub mod sync {
     pub use loom::sync::atomic::{AtomicBool, AtomicUsize};
     pub use loom::sync::{Condvar, Mutex, MutexGuard};
     pub use loom::thread::yield_now as nap;
+    pub(crate) use loom::thread_local;
 
     pub const LOOKS_BEFORE_SLEEP: u32 = 1;
 
@@ -49,17 +53,6 @@ pub mod error {
     impl OrStop for super::Result<()> {}
 }
 
-pub mod events {
-    pub fn is_checking() -> bool {
-        false
-    }
-}
-
-pub mod queued_values {
-    #[derive(Default)]
-    pub struct Trips;
-}
-
 pub mod devices {
     pub struct Runtime {
         pub workers: Workers,
@@ -80,19 +73,90 @@ pub mod devices {
 
 #[derive(Default)]
 pub struct Target {
-    pub queues: Queues,
+    state: sync::Mutex<target::State>,
+    pub(crate) order: Order,
     pub ports: Ports,
     /// The marks of the work that has taken effect, in order.
     pub done: sync::Mutex<Vec<u32>>,
 }
 
 impl Target {
-    pub fn device(&self) -> &Self {
-        self
+    pub(crate) fn state(&self) -> target::StateGuard<'_> {
+        sync::lock(&self.state)
     }
 
-    pub fn native(&self) -> Option<()> {
-        None
+    pub fn release_block(&self, _heap: &mut (), _bundles: &mut (), _block: Block) {
+        sync::lock(&self.done).push(RELEASED);
+    }
+
+    pub(crate) fn release_all(&self, _state: &mut target::State, blocks: &[Block]) {
+        blocks.iter().for_each(|&block| self.release_block(&mut (), &mut (), block));
+    }
+}
+
+pub mod target {
+    use crate::order::{Queues, Table};
+
+    #[derive(Default)]
+    pub(crate) struct State {
+        pub table: Table,
+        pub queues: Queues,
+        pub has_sleepers: bool,
+        pub heap: (),
+        pub bundles: (),
+        /// Stands for the map.
+        pub decided: u32,
+    }
+
+    pub(crate) type StateGuard<'a> = super::sync::MutexGuard<'a, State>;
+}
+
+pub mod stream {
+    use std::ffi::c_void;
+
+    use super::*;
+
+    pub enum Progress {
+        Queued,
+        Done,
+    }
+
+    /// The marks of all that is on it, or that it waits for, in order.
+    #[derive(Default)]
+    pub struct Stream(sync::Mutex<Vec<u32>>);
+
+    impl Stream {
+        pub fn new(_target: &Target) -> Self {
+            Self::default()
+        }
+
+        pub fn submit(&self, mark: u32) {
+            sync::lock(&self.0).push(mark);
+        }
+
+        pub fn follow(&self, _target: &Target, other: &Self) -> Result<()> {
+            let marks = sync::lock(&other.0).clone();
+            sync::lock(&self.0).extend(marks);
+            Ok(())
+        }
+
+        pub fn wait(&self, target: &Target) -> Result<()> {
+            let (marks, mut done) = (sync::lock(&self.0).clone(), sync::lock(&target.done));
+            for mark in marks {
+                if !done.contains(&mark) {
+                    done.push(mark);
+                }
+            }
+            Ok(())
+        }
+
+        pub fn is_idle(&self, _target: &Target) -> Result<bool> {
+            Ok(false)
+        }
+
+        pub fn share(&self, _target: &Target, _replacement: Option<*mut c_void>) -> Result<Option<*mut c_void>> {
+            Ok(None)
+        }
     }
 }
 
@@ -100,8 +164,8 @@ impl Target {
 pub struct Ports;
 
 impl Ports {
-    pub fn take(&self, target: &Target) -> Result<port::Port> {
-        port::Port::new(target)
+    pub fn take(&self, _target: &Target) -> Result<port::Port> {
+        Ok(port::Port { started: Vec::new() })
     }
 }
 
@@ -113,37 +177,9 @@ pub mod port {
     }
 
     impl Port {
-        pub fn new(_target: &Target) -> Result<Self> {
-            Ok(Self { started: Vec::new() })
-        }
-
         pub fn finish(&mut self, target: &Target) -> Result<()> {
             sync::lock(&target.done).append(&mut self.started);
             Ok(())
-        }
-
-        pub fn retired_bytes(&self) -> u64 {
-            0
-        }
-
-        pub fn lane(&mut self) -> &mut Self {
-            self
-        }
-
-        pub fn is_idle(&self) -> Result<bool> {
-            Ok(self.started.is_empty())
-        }
-
-        pub fn native_stream(&self) -> Result<Option<*mut c_void>> {
-            Ok(None)
-        }
-
-        pub fn adopt_stream(&self, _stream: *mut c_void) -> Result<bool> {
-            Ok(false)
-        }
-
-        pub fn follow_stream(&self, _stream: *mut c_void) -> Result<bool> {
-            Ok(false)
         }
     }
 }

@@ -113,9 +113,9 @@ impl<'a> Grid<'a> {
 
             if calls_for_help {
                 // Without the new thread, this one does the work.
-                _ = std::thread::Builder::new()
-                    .name("ptx-core".into())
-                    .spawn_scoped(scope, || self.launch.report(self.work(scope)));
+                let thread = std::thread::Builder::new().name("ptx-core".into());
+                let work = || self.launch.report(self.work(scope));
+                _ = crate::host::with_signals_blocked(|| thread.spawn_scoped(scope, work));
                 last_call = Instant::now();
             }
             if let Progress::WaitsForHost = progress {

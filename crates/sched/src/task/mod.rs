@@ -9,6 +9,7 @@ mod depend;
 mod detach;
 mod exclusion;
 mod group;
+mod last;
 mod reduction;
 mod spawn;
 mod table;
@@ -26,6 +27,8 @@ pub use reduction::{Reductions, find_private_copy};
 pub(crate) use spawn::wait_for;
 pub use spawn::{Arguments, NewTask, join_dependences};
 pub use taskloop::{Division, Taskloop};
+
+pub use last::LastTask;
 
 use crate::icv::Icvs;
 use crate::link::Link;

@@ -128,6 +128,7 @@ struct State {
     next_sweep: usize,
     /// Of the node that is being recorded.
     predecessors: Vec<Link<Node>>,
+    recorded: u64,
 }
 
 #[derive(Default)]
@@ -203,7 +204,13 @@ impl Table {
             history.latest.push(node);
         }
         state.predecessors.retain(|&other| other != node && !other.is_complete());
+        state.recorded += 1;
         node
+    }
+
+    #[inline]
+    pub fn recorded(&self) -> u64 {
+        self.0.borrow().recorded
     }
 
     /// Puts the node just recorded behind its predecessors. Returns true if it need not wait.
