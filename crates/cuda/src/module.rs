@@ -135,20 +135,22 @@ impl Modules {
     /// Adds to a fault that it was, or may have been, a call which this card cannot make.
     #[cold]
     pub fn explain(&self, error: Error) -> Error {
-        const APART: &str = "a GPU can call it only from a program or library that has an `indirect` function too, that the \
-            same GCC has built for the same -march, and that was there with it when a device was first used";
-        const TOGETHER: &str = "open such libraries before the first use of the device, or link the program to them";
+        const APART: &str = "a GPU can make such a call only if both were loaded before the device's first use, the same \
+            GCC has built both for the same -march, and the caller has an `indirect` function of its own";
         let Ok(loaded) = self.loaded.try_lock() else { return error };
+        if let Some(why) = loaded.iter().find_map(|image| image.vtables.failure.as_ref()) {
+            return error
+                .note(format_args!("virtual calls fault on this card, which cannot read the host's vtables: {why}"));
+        }
         let mut indirect =
             loaded.iter().flat_map(|image| image.indirect.iter().map(move |&(host, _)| (host, &image.module)));
         let failure = error.failure();
-        let error = match failure.cause {
+        match failure.cause {
             Cause::HostCall(callee) if indirect.any(|(host, _)| host.0 + 1 == callee.0) => {
-                return Error::new("the GPU called an `indirect` function of another program or library")
+                Error::new("the GPU called an `indirect` function of another program or library")
                     .with_device_stack(failure.device_stack.clone())
                     .related("the function is at", callee)
                     .note(APART)
-                    .help(TOGETHER);
             }
             // A card gives no address.
             Cause::Access(DeviceAddr::NULL)
@@ -157,11 +159,6 @@ impl Modules {
                 error.note(format_args!("if it called an `indirect` function of another program or library: {APART}"))
             }
             _ => error,
-        };
-        match loaded.iter().find_map(|image| image.vtables.failure.as_ref()) {
-            Some(why) => error
-                .note(format_args!("virtual calls fault on this card, which cannot read the host's vtables: {why}")),
-            None => error,
         }
     }
 }
