@@ -54,8 +54,10 @@ impl PluginInterop {
     }
 
     fn act(&self, action: Action) {
-        // SAFETY: the plugin has made this object, and has not destroyed it.
-        self.plugin.interop.map(|interop| unsafe { interop(self.object.get(), self.number, action, false, null()) });
+        if let Some(interop) = self.plugin.interop {
+            // SAFETY: the plugin has made this object, and has not destroyed it.
+            unsafe { interop(self.object.get(), self.number, action, false, null()) };
+        }
     }
 }
 
