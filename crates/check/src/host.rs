@@ -1,12 +1,13 @@
 //! Watches the host's accesses.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::fs::File;
 use std::os::fd::IntoRawFd;
 
 use map::{HostAddr, HostRange, Site};
 use offload::error::Frame;
 use offload::events::Origin;
+use offload::host_memory::own_stack;
 use offload::lock;
 use watch::{Access, PAGE, raw};
 
@@ -63,24 +64,6 @@ pub fn whole_pages(range: HostRange) -> HostRange {
         HostAddr(range.start.0 & !(PAGE - 1)),
         HostAddr(range.end().0.saturating_add(PAGE - 1) & !(PAGE - 1)),
     )
-}
-
-/// A thread's first call allocates.
-pub fn own_stack() -> HostRange {
-    thread_local! {
-        static STACK: OnceCell<HostRange> = const { OnceCell::new() };
-    }
-    // SAFETY: the attributes are initialised before use and destroyed after.
-    let ask = || unsafe {
-        let (mut attributes, mut start, mut len) = std::mem::zeroed();
-        if libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0 {
-            libc::pthread_attr_getstack(&attributes, &mut start, &mut len);
-            libc::pthread_attr_destroy(&mut attributes);
-        }
-        // Without a limit, the main thread's is said to reach down to the heap.
-        HostAddr::of(start).plus(len.saturating_sub(64 << 30)).span(len.min(64 << 30))
-    };
-    STACK.with(|stack| *stack.get_or_init(ask))
 }
 
 impl Host {

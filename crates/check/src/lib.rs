@@ -58,7 +58,7 @@ impl Listener for Hooks {
         match event {
             // Not behind the gate: these take the loader's lock and the allocator's.
             Event::Decided { .. } => frees::intercept_in_new_objects(),
-            Event::Entered => _ = host::own_stack(),
+            Event::Entered => _ = offload::host_memory::own_stack(),
             Event::Called { .. } | Event::Returned => return,
             _ => {}
         }

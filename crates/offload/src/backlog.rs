@@ -39,10 +39,10 @@ struct State {
     wanted: Option<u64>,
 }
 
-sync::thread_local! {
+thread_local! {
     /// Whether this thread is running a queue's work. AMD's plugin passes a kernel's `exit` on to the launching thread,
     /// and the exit handlers would then wait for their own queue.
-    static IS_IN_JOB: Cell<bool> = Cell::new(false);
+    static IS_IN_JOB: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Backlog {

@@ -1,6 +1,7 @@
 //! Follows the host addresses that the program has named in a construct.
 
 use std::alloc::{self, Layout};
+use std::cell::OnceCell;
 use std::ffi::c_void;
 
 use map::{HostAddr, HostRange};
@@ -39,6 +40,25 @@ pub fn copy(to: HostAddr, from: HostRange) {
 pub(crate) fn fill(to: HostRange, byte: u8) {
     // SAFETY: the program has passed the range to a filling routine.
     unsafe { to.start.as_ptr::<u8>().write_bytes(byte, to.len) }
+}
+
+/// A thread's first call allocates.
+#[inline]
+pub fn own_stack() -> HostRange {
+    thread_local! {
+        static STACK: OnceCell<HostRange> = const { OnceCell::new() };
+    }
+    // SAFETY: the attributes are initialised before use and destroyed after.
+    let ask = || unsafe {
+        let (mut attributes, mut start, mut len) = std::mem::zeroed();
+        if libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0 {
+            libc::pthread_attr_getstack(&attributes, &mut start, &mut len);
+            libc::pthread_attr_destroy(&mut attributes);
+        }
+        // Without a limit, the main thread's is said to reach down to the heap.
+        HostAddr::of(start).plus(len.saturating_sub(64 << 30)).span(len.min(64 << 30))
+    };
+    STACK.with(|stack| *stack.get_or_init(ask))
 }
 
 /// Calls the host's version of a region.

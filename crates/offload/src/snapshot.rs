@@ -1,9 +1,9 @@
 //! What a deferred construct reads at its directive: `firstprivate` values, pointers and Fortran's descriptors.
 //!
-//! gfortran maps a dummy array together with a hidden pointer, descriptor or bounds in the routine's frame. The array
-//! lives until the program waits for the construct, but the frame does not, and the next call puts other values there.
+//! gfortran maps a dummy array together with a hidden pointer or descriptor in the routine's frame. The array lives
+//! until the program waits for the construct, but the frame does not, and the next call puts another pointer there.
 
-use map::{Clause, HostAddr, HostRange, Motion, Origin, POINTER_BYTES};
+use map::{Clause, HostAddr, HostRange, Origin, POINTER_BYTES};
 
 use crate::host_memory::{self, Buffer};
 use crate::{Result, Target};
@@ -16,37 +16,27 @@ pub(crate) struct Snapshot {
     _buffer: Buffer,
 }
 
-/// A clause that may be an assumed-shape array's bound. A scalar of the program's under `defaultmap(to)` looks the same.
-#[inline]
-pub(crate) fn bound(clause: &Clause) -> Option<HostRange> {
-    const IMPLICIT_TO: Motion = Motion { implicit: true, ..Motion::TO };
-    match *clause {
-        Clause::Data { section, motion: IMPLICIT_TO, .. } if (1..=8).contains(&section.len) => Some(section),
-        _ => None,
-    }
-}
-
 /// The bytes that the runtime itself reads for a clause.
 fn bytes_read(clause: &Clause) -> Option<HostRange> {
     match *clause {
         Clause::Private { section, .. } => Some(section),
-        Clause::Data { .. } => bound(clause),
-        Clause::IfPresent { .. } | Clause::UseDevice { .. } => None,
+        Clause::Data { .. } | Clause::IfPresent { .. } | Clause::UseDevice { .. } => None,
         _ => clause.section(),
     }
 }
 
 impl Snapshot {
-    /// `None` if the construct reads nothing.
+    /// Also takes the data in `scalars`. `None` if that leaves nothing to take.
     #[inline]
-    pub fn take(clauses: &[Clause]) -> Result<Option<Self>> {
-        if clauses.iter().any(|clause| bytes_read(clause).is_some()) { Self::copy(clauses).map(Some) } else { Ok(None) }
+    pub fn take(clauses: &[Clause], scalars: &[HostRange]) -> Result<Option<Self>> {
+        let is_needed = !scalars.is_empty() || clauses.iter().any(|clause| bytes_read(clause).is_some());
+        is_needed.then(|| Self::copy(clauses, scalars)).transpose()
     }
 
-    fn copy(clauses: &[Clause]) -> Result<Self> {
+    fn copy(clauses: &[Clause], scalars: &[HostRange]) -> Result<Self> {
         let mut pieces: Vec<(HostRange, HostAddr)> = Vec::new();
         let mut len = 0;
-        for piece in clauses.iter().filter_map(bytes_read) {
+        for piece in clauses.iter().filter_map(bytes_read).chain(scalars.iter().copied()) {
             // A descriptor's pointers follow it.
             if pieces.last().is_none_or(|(last, _)| !last.covers(piece)) {
                 pieces.push((piece, HostAddr(len)));
@@ -66,17 +56,17 @@ impl Snapshot {
         locate(&self.pieces, range)
     }
 
-    /// Makes a `target` construct use the copies of its `firstprivate` values, and map those of the pointers, bounds
+    /// Makes a `target` construct use the copies of its `firstprivate` values, and map those of its scalars, and of the pointers
     /// and descriptors that are not part of the program's own data. Two constructs that were given different arrays by one
     /// routine then cannot meet in one entry.
-    pub fn stand_in(&self, clauses: &mut [Clause], device: Option<&Target>) {
+    pub fn stand_in(&self, clauses: &mut [Clause], scalars: &[HostRange], device: Option<&Target>) {
         let is_hidden = |&&(piece, _): &&(HostRange, HostAddr)| {
             let is_mapped = |target: &Target| {
                 target.is_link(piece.start)
                     || target
                         .inspect_map(|map| map.entry_overlapping(piece).is_some_and(|it| it.origin != Origin::Compiler))
             };
-            !is_in_named_data(clauses, piece) && !device.is_some_and(is_mapped)
+            scalars.contains(&piece) || !is_in_named_data(clauses, piece) && !device.is_some_and(is_mapped)
         };
         let hidden: Vec<_> = self.pieces.iter().filter(is_hidden).copied().collect();
         for clause in clauses {
@@ -111,6 +101,6 @@ fn is_in_named_data(clauses: &[Clause], piece: HostRange) -> bool {
         Clause::Struct { members, .. } => clauses[index + 1..].iter().take(members).any(overlaps),
         Clause::Private { section, .. } => section.overlaps(piece),
         Clause::Descriptor { .. } | Clause::Pointer { .. } | Clause::AlwaysPointer { .. } => false,
-        _ => bound(clause).is_none() && overlaps(clause),
+        _ => overlaps(clause),
     })
 }

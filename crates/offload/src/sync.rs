@@ -4,7 +4,6 @@ pub(crate) use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::atomic::{Ordering, compiler_fence};
 pub(crate) use std::sync::{Condvar, Mutex, MutexGuard};
 use std::sync::{OnceLock, PoisonError};
-pub(crate) use std::thread_local;
 use std::time::{Duration, Instant};
 
 pub(crate) use sched::thread_pointer as this_thread;

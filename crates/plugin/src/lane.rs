@@ -103,11 +103,12 @@ impl Transfer for PluginLane {
     }
 
     fn finish(&mut self) -> Result<()> {
-        // SAFETY: the queue is the plugin's.
-        check(
-            "waiting for a queue",
-            self.queue.is_null() || unsafe { (self.card.attach()?.openacc_async_synchronize)(self.queue.as_ptr()) },
-        )?;
+        if !self.queue.is_null() {
+            // SAFETY: the queue is the plugin's.
+            check("waiting for a queue", unsafe {
+                (self.card.attach()?.openacc_async_synchronize)(self.queue.as_ptr())
+            })?;
+        }
         self.staged.clear();
         Ok(())
     }

@@ -8,6 +8,7 @@ use map::{Addresses, Clause, HostAddr, HostRange, Model, Site};
 use sched::target::{self as tasks, Dependences, OffloadPolicy};
 
 use super::deferred::{self, Job};
+use super::locals;
 use super::numbers::ConstructDevice;
 use crate::arguments::Arguments;
 use crate::backend::Geometry;
@@ -16,7 +17,7 @@ use crate::events::{self, Event, Origin};
 use crate::gcc::{Clauses, StoredClauses};
 use crate::port::Region;
 use crate::session::Session;
-use crate::snapshot::{self, Snapshot};
+use crate::snapshot::Snapshot;
 use crate::{Error, Result};
 
 thread_local! {
@@ -53,8 +54,13 @@ pub struct Target<'a> {
 pub fn target(construct: Target, order: Order) -> Result<()> {
     let Target { device, function, clauses, geometry, site } = construct;
     let device = device.resolve()?;
-    if is_deferred(device, &order) {
-        return Construct::defer(device, Action::Kernel(function, geometry), clauses, order, site);
+    if is_deferred(device, &order)
+        && let Some(scalars) = locals::scalars_to_take(&clauses.items, device)
+    {
+        if !scalars.iter().all(|&scalar| deferred::predecessors_leave_alone(order.dependences, scalar)) {
+            tasks::wait_for(order.dependences);
+        }
+        return Construct::defer(device, Action::Kernel(function, geometry), clauses, &scalars, order, site);
     }
     let mut region = Region { function, geometry, arguments: Arguments::new() };
     region.arguments.capture(clauses);
@@ -103,19 +109,15 @@ impl Construct {
         device: Option<&'static crate::Target>,
         action: Action,
         clauses: &Clauses,
+        scalars: &[HostRange],
         order: Order,
         site: Site,
     ) -> Result<()> {
-        // What looks like a bound may be a scalar that a predecessor has yet to write.
-        let may_change = |bound| !deferred::predecessors_leave_alone(order.dependences, bound);
-        if clauses.items.iter().filter_map(snapshot::bound).any(may_change) {
-            tasks::wait_for(order.dependences);
-        }
-        let snapshot = Snapshot::take(&clauses.items)?.map(Arc::new);
+        let snapshot = Snapshot::take(&clauses.items, scalars)?.map(Arc::new);
         let mut construct = Self { device, action, clauses: clauses.store(), snapshot, is_held_back: false };
         if let (Action::Kernel(..), Some(snapshot)) = (action, &construct.snapshot) {
             device.map_or(Ok(()), |target| target.refresh_images())?;
-            snapshot.stand_in(&mut construct.clauses.items, device);
+            snapshot.stand_in(&mut construct.clauses.items, scalars, device);
         }
         if let Some(target) = device.filter(|_| events::is_observed()) {
             construct.announce(Origin { target, model: Model::OpenMp, site, queue: None });
@@ -238,7 +240,7 @@ pub fn move_data(
     let device = device.resolve()?;
     // Without `depend`, libgomp moves the data before it returns, and programs that never wait for it work there.
     if is_deferred(device, &order) && !order.dependences.is_empty() {
-        return Construct::defer(device, Action::Data(construct), clauses, order, site);
+        return Construct::defer(device, Action::Data(construct), clauses, &[], order, site);
     }
     if !order.wait() {
         return Ok(());

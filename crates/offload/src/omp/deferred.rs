@@ -76,7 +76,7 @@ pub(super) fn defer(dependences: Dependences, site: Site, job: Job) {
     if tasks::is_cancelled() {
         return;
     }
-    if let Err(job) = CHAINS.with(|chains| chains.borrow_mut().join(dependences, site, job)) {
+    if let Some(job) = CHAINS.with(|chains| chains.borrow_mut().join(dependences, site, job)) {
         start_chain(dependences, site, job);
     }
 }
@@ -122,18 +122,18 @@ impl Chains {
         self.started.last_mut().filter(|_| is_next)
     }
 
+    /// Gives the job back if it needs a chain of its own.
     #[inline]
-    #[expect(clippy::result_large_err, reason = "the job is handed back, and boxing it is the cost to avoid")]
-    fn join(&mut self, dependences: Dependences, site: Site, job: Job) -> std::result::Result<(), Job> {
-        let Some(started) = self.only_predecessor(dependences) else { return Err(job) };
+    fn join(&mut self, dependences: Dependences, site: Site, job: Job) -> Option<Job> {
+        let Some(started) = self.only_predecessor(dependences) else { return Some(job) };
         started.note(&job);
         let mut state = lock(&started.chain.state);
         if state.phase > Phase::Running {
-            return Err(job);
+            return Some(job);
         }
         state.jobs.push((site, job));
         sched::sanitizer::release(&*started.chain);
-        Ok(())
+        None
     }
 
     fn forget_ended(&mut self) {

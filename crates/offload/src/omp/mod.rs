@@ -3,6 +3,7 @@
 mod constructs;
 mod deferred;
 pub mod interop;
+mod locals;
 pub mod memory;
 pub mod numbers;
 

@@ -1,6 +1,13 @@
 //! loom models of the order of a device's work, and of the biased lock. They compile the crate's own source files
 //! against loom's locks.
 
+/// loom's threads share one of the system's, and its own macro takes no `const` block.
+macro_rules! thread_local {
+    ($(#[$meta:meta])* static $name:ident: $type:ty = const $value:block;) => {
+        loom::thread_local!(static $name: $type = $value);
+    };
+}
+
 #[path = "../../src/backlog.rs"]
 mod backlog;
 #[path = "../../src/biased.rs"]

@@ -14,7 +14,6 @@ pub mod sync {
     pub use loom::sync::atomic::{AtomicBool, AtomicUsize};
     pub use loom::sync::{Condvar, Mutex, MutexGuard};
     pub use loom::thread::yield_now as nap;
-    pub(crate) use loom::thread_local;
 
     pub const LOOKS_BEFORE_SLEEP: u32 = 1;
 

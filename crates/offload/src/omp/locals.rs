@@ -1,0 +1,51 @@
+//! The data that the compiler maps for a `nowait` region out of its routine's frame.
+//!
+//! A routine may start a region and return, as long as the data that the program has named stays alive. But GCC adds
+//! data of its own, which does not stay: an assumed-shape array's bounds, the counters of a `simd` loop, and the frame
+//! and static chain of a procedure that contains others. Its clauses look like the program's. So all that could be one
+//! of those is either taken at the directive, or makes the region run there, as every region does with libgomp on CUDA.
+
+use map::{Clause, HostAddr, HostRange, POINTER_BYTES};
+use smallvec::SmallVec;
+
+use crate::{Target, host_memory, loaded};
+
+const LARGEST_SCALAR: usize = 8;
+
+/// The scalars on this thread's stack that a region only copies in, or `None` if it cannot be deferred.
+#[inline]
+pub(super) fn scalars_to_take(clauses: &[Clause], device: Option<&Target>) -> Option<SmallVec<[HostRange; 4]>> {
+    let (stack, mut scalars) = (host_memory::own_stack(), SmallVec::new());
+    for (index, clause) in clauses.iter().enumerate() {
+        let &Clause::Data { section, motion, .. } = clause else { continue };
+        if section.is_empty() || !stack.contains(section.start) || is_the_programs(clauses, index, section, device) {
+        } else if !motion.from && section.len <= LARGEST_SCALAR {
+            scalars.push(section);
+        } else if motion.implicit || has_fortran() {
+            return None;
+        }
+    }
+    Some(scalars)
+}
+
+/// Whether it is mapped already, is named twice, or is reached through a pointer, as a dummy argument is.
+fn is_the_programs(clauses: &[Clause], index: usize, section: HostRange, device: Option<&Target>) -> bool {
+    let reaches = |(other, clause): (usize, &Clause)| match *clause {
+        Clause::Pointer { at, bias, .. } | Clause::AlwaysPointer { at, bias } | Clause::Attach { at, bias, .. } => {
+            let mut value = [0; POINTER_BYTES];
+            host_memory::read(at, &mut value);
+            section.contains(HostAddr(usize::from_ne_bytes(value)).plus(bias))
+        }
+        Clause::Struct { members, .. } => (other + 1..=other + members).contains(&index),
+        Clause::Data { section: named, .. } => other != index && named.is_empty() && section.contains(named.start),
+        _ => false,
+    };
+    clauses.iter().enumerate().any(reaches)
+        || device.is_some_and(|target| target.inspect_map(|map| map.entry_overlapping(section).is_some()))
+}
+
+/// Only there does the compiler map a frame without marking the clause as its own.
+#[cold]
+fn has_fortran() -> bool {
+    loaded::objects().iter().any(|object| object.is_named("libgfortran"))
+}
