@@ -51,6 +51,29 @@ fn run_wins_against_an_rpath() {
 }
 
 #[test]
+fn an_old_loader_gets_the_audit_library_only_where_the_search_path_is_not_enough() {
+    let (gcc, folder) = (Toolchain::find().unwrap(), tempfile::tempdir().unwrap());
+    // Without its table of sections, a loader has no symbol that shows it to be recent.
+    let old = folder.path().join("ld-old.so");
+    let mut bytes = fs::read(gcc.loader().unwrap().0).unwrap();
+    bytes[0x28..0x30].fill(0);
+    bytes[0x3c..0x40].fill(0);
+    fs::write(&old, bytes).unwrap();
+    fs::set_permissions(&old, fs::Permissions::from_mode(0o755)).unwrap();
+    let is_audited = |flags: &[&str]| {
+        let source = repository().join("tests/programs/command/parts/how-loaded.c");
+        let program = Build::new(&gcc, source).flags(WITH_LIBGOMP.iter().chain(flags).copied()).program().unwrap();
+        let outcome = run(program);
+        assert!(outcome.succeeded(), "{outcome}");
+        outcome.stdout == "audited\n"
+    };
+    let old = format!("-Wl,--dynamic-linker={}", old.display());
+    let rpath = format!("-Wl,--disable-new-dtags,-rpath,{}", gcc.stock_libgomp().unwrap().parent().unwrap().display());
+    assert!(!is_audited(&[&old]));
+    assert!(is_audited(&[&old, &rpath]) && is_audited(&[&old, "-DSTARTS_ANOTHER"]));
+}
+
+#[test]
 fn run_replaces_renamed_private_copies() {
     let folder = tempfile::tempdir().unwrap();
     let copy = folder.path().join("libgomp-a34b3233.so.1.0.0");
