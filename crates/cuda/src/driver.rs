@@ -200,7 +200,7 @@ pub(crate) use call;
 
 static LOADED: OnceLock<std::result::Result<(Driver, Option<Ptx>), String>> = OnceLock::new();
 
-fn load(file: &str) -> std::result::Result<(Driver, Option<Ptx>), String> {
+fn load(file: impl AsRef<std::ffi::OsStr>) -> std::result::Result<(Driver, Option<Ptx>), String> {
     // SAFETY: this is NVIDIA's driver, or one that stands in for it, and the tables have its types.
     unsafe {
         let library = Library::open(file)?;
@@ -214,7 +214,7 @@ fn load_wanted() -> std::result::Result<(Driver, Option<Ptx>), String> {
     match load("libcuda.so.1") {
         Ok((_, None)) | Err(_) if offload::devices::wants_ptx() => {
             let file = offload::source::library_path().unwrap_or_default().with_file_name("ptx/libcuda.so.1");
-            load(&file.to_string_lossy())
+            load(file)
         }
         usual => usual,
     }

@@ -1,6 +1,6 @@
 //! Libraries that are loaded at run time: drivers, plugins and tools. None is ever closed.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, OsStr, c_void};
 
 pub struct Library(*mut c_void);
 
@@ -9,8 +9,8 @@ impl Library {
     ///
     /// # Safety
     /// The library's initialisers run.
-    pub unsafe fn open(name: &str) -> Result<Self, String> {
-        let name = CString::new(name).map_err(|error| error.to_string())?;
+    pub unsafe fn open(name: impl AsRef<OsStr>) -> Result<Self, String> {
+        let name = CString::new(name.as_ref().as_encoded_bytes()).map_err(|error| error.to_string())?;
         // SAFETY: the caller's promise. After a failure the loader has a message for this thread.
         unsafe {
             let handle = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY);

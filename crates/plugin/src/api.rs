@@ -67,7 +67,7 @@ impl Plugin {
     pub fn open(name: &str) -> std::result::Result<&'static Self, String> {
         // SAFETY: the file is GCC's plugin, and its version is checked before its other functions are looked at.
         unsafe {
-            let library = Library::open(&format!("libgomp-plugin-{name}.so.1"))?;
+            let library = Library::open(format!("libgomp-plugin-{name}.so.1"))?;
             let version = library
                 .function::<extern "C" fn() -> c_uint>("GOMP_OFFLOAD_version")
                 .ok_or("the file is not a plugin")?();

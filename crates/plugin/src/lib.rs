@@ -45,7 +45,7 @@ fn probe() -> std::result::Result<Box<dyn Backend>, String> {
 fn start_driver(vendor: Vendor) -> std::result::Result<(), String> {
     let (file, start) = match vendor {
         Vendor::Radeon => {
-            (std::env::var("HSA_RUNTIME_LIB").unwrap_or_else(|_| "libhsa-runtime64.so.1".into()), "hsa_init")
+            (std::env::var_os("HSA_RUNTIME_LIB").unwrap_or_else(|| "libhsa-runtime64.so.1".into()), "hsa_init")
         }
         _ => ("libcuda.so.1".into(), "cuInit"),
     };
@@ -61,7 +61,7 @@ fn start_driver(vendor: Vendor) -> std::result::Result<(), String> {
     match status {
         Some(0) => Ok(()),
         Some(code) => Err(format!("the plugin and its driver load, but {start} fails with error {code}")),
-        None => Err(format!("{file} is not a driver: it lacks {start}")),
+        None => Err(format!("{} is not a driver: it lacks {start}", file.display())),
     }
 }
 
