@@ -96,6 +96,11 @@ impl Map {
         self.entries.at(addr).map(|id| self.entries.tally(id))
     }
 
+    #[inline]
+    pub fn is_link(&self, addr: HostAddr) -> bool {
+        self.link_at(addr).is_some()
+    }
+
     /// As `omp_target_is_present` sees it: a `link` variable is present even while it is not mapped.
     #[inline]
     pub fn is_present(&self, addr: HostAddr) -> bool {

@@ -1,6 +1,6 @@
 //! A region's argument block: one word for each clause, then the `firstprivate` copies.
 
-use map::{Clause, DeviceAddr, HostAddr};
+use map::{Clause, DeviceAddr, HostAddr, Map, Motion};
 use smallvec::SmallVec;
 
 use crate::Result;
@@ -9,6 +9,41 @@ use crate::host_memory::{self, Buffer};
 
 const WORD: usize = 8;
 const INLINE_BYTES: usize = 256;
+
+pub(crate) const LARGEST_SCALAR: usize = 16;
+
+/// GCC passes OpenACC's `firstprivate` as `copyin`. A scalar that would be on the device for this kernel alone is the
+/// same either way, so it goes in the argument block, where it needs no entry and no transfer of its own.
+#[inline]
+pub(crate) fn make_scalars_private(clauses: &mut [Clause], map: &Map) {
+    for index in 0..clauses.len() {
+        if let Clause::Data { section, align, motion: Motion::TO } = clauses[index]
+            && (1..=LARGEST_SCALAR).contains(&section.len)
+            && stands_alone(clauses, index)
+            && map.entry_overlapping(section).is_none()
+            && !map.is_link(section.start)
+        {
+            clauses[index] = Clause::Private { section, align };
+        }
+    }
+}
+
+/// Whether the region can reach this clause's data only through its own argument: no other clause names it, or
+/// has a pointer to it, as there is to a dummy argument.
+#[inline]
+pub(crate) fn stands_alone(clauses: &[Clause], index: usize) -> bool {
+    let section = clauses[index].section().unwrap_or_default();
+    let reaches = |(other, clause): (usize, &Clause)| match *clause {
+        Clause::Pointer { at, bias, .. } | Clause::AlwaysPointer { at, bias } | Clause::Attach { at, bias, .. } => {
+            let mut value = [0; WORD];
+            host_memory::read(at, &mut value);
+            section.contains(at) || section.contains(HostAddr(usize::from_ne_bytes(value)).plus(bias))
+        }
+        Clause::Struct { members, .. } => (other + 1..=other + members).contains(&index),
+        _ => other != index && clause.section().is_some_and(|named| named.or_first_byte().overlaps(section)),
+    };
+    !clauses.iter().enumerate().any(reaches)
+}
 
 pub(crate) struct Arguments {
     bytes: SmallVec<[u8; INLINE_BYTES]>,

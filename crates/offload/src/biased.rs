@@ -14,6 +14,8 @@ use crate::sync::{self, AtomicBool, AtomicUsize, Mutex, MutexGuard};
 const UNUSED: usize = 0;
 const SHARED: usize = 1;
 
+/// Alone in its cache lines, since other threads read what lies around it.
+#[repr(align(128))]
 pub struct BiasedLock<T> {
     /// A thread, or one of the two constants. It changes only under `shared`.
     owner: AtomicUsize,

@@ -85,9 +85,9 @@ impl Clauses {
 
     /// Fills an empty list.
     #[inline]
-    pub(crate) fn load(&mut self, stored: StoredClauses) {
-        self.items.extend_from_slice(&stored.items);
-        self.firsts = stored.firsts;
+    pub(crate) fn load(&mut self, stored: &StoredClauses) {
+        stored.items.iter().for_each(|&clause| self.items.push(clause));
+        self.firsts.clone_from(&stored.firsts);
     }
 
     #[inline]

@@ -268,8 +268,6 @@ pub(crate) struct Ports {
     first: OnceLock<Box<Slot>>,
 }
 
-/// Alone in its cache lines, since each is busy with a different thread.
-#[repr(align(128))]
 struct Slot {
     port: BiasedLock<Port>,
     next: OnceLock<Box<Slot>>,

@@ -8,6 +8,7 @@ use map::{
 };
 use smallvec::SmallVec;
 
+use crate::arguments::LARGEST_SCALAR;
 use crate::backend::{Kernel, Rows};
 use crate::biased::BiasedGuard;
 use crate::bundles::Bundling;
@@ -20,8 +21,6 @@ use crate::snapshot::Snapshot;
 use crate::sync::this_thread;
 use crate::target::{Memories, State, StateGuard, Turn, new_plan};
 use crate::{Error, Result, Target, host_memory};
-
-const LARGEST_SCALAR: usize = 16;
 
 /// OpenACC's profiling interface, while a tool uses it.
 struct Tool {

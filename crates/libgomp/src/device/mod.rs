@@ -51,10 +51,10 @@ unsafe fn arrays<'a>(len: usize, addresses: *const usize, sizes: *const usize, k
 
 /// Decodes the clauses into this frame, where they stay: the list is too large to pass around.
 #[inline]
-fn with_clauses<T>(arrays: Arrays, context: Context, construct: impl FnOnce(&Clauses) -> Result<T>) -> Result<T> {
+fn with_clauses<T>(arrays: Arrays, context: Context, construct: impl FnOnce(&mut Clauses) -> Result<T>) -> Result<T> {
     let mut clauses = Clauses::new();
     clauses.decode(arrays, context)?;
-    construct(&clauses)
+    construct(&mut clauses)
 }
 
 fn host(pointer: *const c_void) -> HostAddr {

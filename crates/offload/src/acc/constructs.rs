@@ -7,12 +7,12 @@ use map::{Addresses, Clause, HostAddr, Model, Site};
 use super::device::{self, Selection};
 use super::profiling::{self, Construct, EventKind, Span};
 use super::queues::{self, Async};
-use crate::arguments::Arguments;
+use crate::arguments::{self, Arguments};
 use crate::backend::Geometry;
 use crate::data_regions::RegionStack;
 use crate::gcc::{Arrays, Clauses, Context, kind};
 use crate::port::Region;
-use crate::{Error, Result, Target};
+use crate::{Error, Result, Target, events};
 
 thread_local! {
     static DATA_REGIONS: RegionStack = const { RegionStack::new() };
@@ -42,7 +42,7 @@ impl Placement<'_> {
 
 pub struct Compute<'a> {
     pub function: HostAddr,
-    pub clauses: &'a Clauses,
+    pub clauses: &'a mut Clauses,
     /// Gangs, workers and vector length, or 0.
     pub dimensions: [u32; 3],
 }
@@ -53,8 +53,8 @@ pub fn compute(compute: Compute, placement: Placement) -> Result<()> {
     let (selection, target) = placement.resolve()?;
     let mut region = Region { function, geometry: Geometry::OpenAcc(dimensions), arguments: Arguments::new() };
     profiling::around(&mut Span::new(selection, Construct::Parallel), EventKind::COMPUTE, false, |span| {
-        region.arguments.capture(clauses);
         let Some(target) = target else {
+            region.arguments.capture(clauses);
             span.iter_mut().for_each(Span::move_to_host);
             return region.arguments.call_on_host(function);
         };
@@ -62,6 +62,11 @@ pub fn compute(compute: Compute, placement: Placement) -> Result<()> {
         queues::wait_clause(placement.waits, placement.queue)?;
         let mut session = placement.queue.session(target, placement.site)?;
         span.iter().for_each(|span| span.watch(&mut session));
+        // OpenACC's tools expect each item in the construct's block, and the checker looks for results that are dropped.
+        if span.is_none() && !events::is_checking() && !target.shares_host_memory() {
+            target.inspect_map(|map| arguments::make_scalars_private(&mut clauses.items, map));
+        }
+        region.arguments.capture(clauses);
         let (kernel, held) = profiling::around(span, EventKind::ENTER_DATA, true, |_| {
             session.prepare(clauses, &mut region)?.ok_or_else(|| Error::no_image(target))
         })?;

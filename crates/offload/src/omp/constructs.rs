@@ -104,7 +104,7 @@ pub(super) struct Construct {
 }
 
 impl Construct {
-    #[inline]
+    #[inline(always)]
     fn defer(
         device: Option<&'static crate::Target>,
         action: Action,
@@ -160,16 +160,19 @@ impl Construct {
         }
     }
 
-    pub fn run(self, site: Site) -> Result<()> {
+    #[inline]
+    pub fn run(&self, site: Site) -> Result<()> {
         if let Some(target) = self.device.filter(|_| self.is_held_back) {
             std::thread::sleep(Duration::from_millis(20));
             events::emit(|| Event::Resumed { origin: Origin { target, model: Model::OpenMp, site, queue: None } });
         }
         match self.action {
-            Action::Data(construct) => run_data(construct, self.device, &self.clauses.items, self.snapshot, site),
+            Action::Data(construct) => {
+                run_data(construct, self.device, &self.clauses.items, self.snapshot.clone(), site)
+            }
             Action::Kernel(function, geometry) => {
                 let mut clauses = Clauses::new();
-                clauses.load(self.clauses);
+                clauses.load(&self.clauses);
                 let mut region = Region { function, geometry, arguments: Arguments::new() };
                 region.arguments.capture(&clauses);
                 run(self.device, &clauses, &mut region, self.snapshot.as_ref(), site)

@@ -18,7 +18,7 @@ use crate::{Result, Target, devices, images};
 
 pub(super) enum Job {
     Construct(Construct),
-    Routine(Box<dyn FnOnce() -> Result<()> + Send>),
+    Routine(Box<dyn Fn() -> Result<()> + Send>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,7 +71,7 @@ thread_local! {
 }
 
 /// Runs `job` on another thread once `dependences` are met, as a task that others can wait for.
-#[inline]
+#[inline(always)]
 pub(super) fn defer(dependences: Dependences, site: Site, job: Job) {
     if tasks::is_cancelled() {
         return;
@@ -123,7 +123,7 @@ impl Chains {
     }
 
     /// Gives the job back if it needs a chain of its own.
-    #[inline]
+    #[inline(always)]
     fn join(&mut self, dependences: Dependences, site: Site, job: Job) -> Option<Job> {
         let Some(started) = self.only_predecessor(dependences) else { return Some(job) };
         started.note(&job);
@@ -153,7 +153,12 @@ impl Started {
         };
         self.runs_host_code |= target.shares_host_memory() || images::requirements().reverse_offload();
         self.has_kernels |= construct.is_kernel();
-        construct.data().for_each(|section| self.named.push((target, section)));
+        for section in construct.data() {
+            let is_repeat = |&(device, named): &(&Target, HostRange)| named == section && std::ptr::eq(device, *target);
+            if !self.named.iter().rev().take(8).any(is_repeat) {
+                self.named.push((target, section));
+            }
+        }
         if self.named.len() > self.tidy_at.max(256) {
             let key = |&(target, section): &(&Target, HostRange)| (target.number(), section.start, section.len);
             self.named.sort_unstable_by_key(key);
@@ -191,13 +196,14 @@ impl Chain {
             drop(state);
             sched::sanitizer::acquire(self);
             let _inside = Boundary::enter();
-            for (site, job) in jobs.drain(..) {
+            for (site, job) in &jobs {
                 match job {
-                    Job::Construct(construct) => construct.run(site),
+                    Job::Construct(construct) => construct.run(*site),
                     Job::Routine(routine) => routine(),
                 }
-                .or_stop(site);
+                .or_stop(*site);
             }
+            jobs.clear();
         }
         devices::runtime().workers.wind_down();
         sched::sanitizer::release(self);

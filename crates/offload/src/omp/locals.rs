@@ -5,9 +5,10 @@
 //! and static chain of a procedure that contains others. Its clauses look like the program's. So all that could be one
 //! of those is either taken at the directive, or makes the region run there, as every region does with libgomp on CUDA.
 
-use map::{Clause, HostAddr, HostRange, POINTER_BYTES};
+use map::{Clause, HostRange};
 use smallvec::SmallVec;
 
+use crate::arguments::stands_alone;
 use crate::{Target, host_memory, loaded};
 
 const LARGEST_SCALAR: usize = 8;
@@ -16,9 +17,11 @@ const LARGEST_SCALAR: usize = 8;
 #[inline]
 pub(super) fn scalars_to_take(clauses: &[Clause], device: Option<&Target>) -> Option<SmallVec<[HostRange; 4]>> {
     let (stack, mut scalars) = (host_memory::own_stack(), SmallVec::new());
+    let is_mapped =
+        |section| device.is_some_and(|target| target.inspect_map(|map| map.entry_overlapping(section).is_some()));
     for (index, clause) in clauses.iter().enumerate() {
         let &Clause::Data { section, motion, .. } = clause else { continue };
-        if section.is_empty() || !stack.contains(section.start) || is_the_programs(clauses, index, section, device) {
+        if section.is_empty() || !stack.contains(section.start) || !stands_alone(clauses, index) || is_mapped(section) {
         } else if !motion.from && section.len <= LARGEST_SCALAR {
             scalars.push(section);
         } else if motion.implicit || has_fortran() {
@@ -26,22 +29,6 @@ pub(super) fn scalars_to_take(clauses: &[Clause], device: Option<&Target>) -> Op
         }
     }
     Some(scalars)
-}
-
-/// Whether it is mapped already, is named twice, or is reached through a pointer, as a dummy argument is.
-fn is_the_programs(clauses: &[Clause], index: usize, section: HostRange, device: Option<&Target>) -> bool {
-    let reaches = |(other, clause): (usize, &Clause)| match *clause {
-        Clause::Pointer { at, bias, .. } | Clause::AlwaysPointer { at, bias } | Clause::Attach { at, bias, .. } => {
-            let mut value = [0; POINTER_BYTES];
-            host_memory::read(at, &mut value);
-            section.contains(HostAddr(usize::from_ne_bytes(value)).plus(bias))
-        }
-        Clause::Struct { members, .. } => (other + 1..=other + members).contains(&index),
-        Clause::Data { section: named, .. } => other != index && named.is_empty() && section.contains(named.start),
-        _ => false,
-    };
-    clauses.iter().enumerate().any(reaches)
-        || device.is_some_and(|target| target.inspect_map(|map| map.entry_overlapping(section).is_some()))
 }
 
 /// Only there does the compiler map a frame without marking the clause as its own.

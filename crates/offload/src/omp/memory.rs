@@ -116,7 +116,7 @@ pub fn disassociate(host: HostAddr, device: i32, site: Site) -> Result<bool> {
 }
 
 /// Runs `work` now, or as a task if the routine is an asynchronous one.
-fn in_order(order: Order, site: Site, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<bool> {
+fn in_order(order: Order, site: Site, work: impl Fn() -> Result<()> + Send + 'static) -> Result<bool> {
     if order.nowait {
         deferred::defer(order.dependences, site, Job::Routine(Box::new(work)));
         return Ok(true);
@@ -202,7 +202,7 @@ pub fn copy_rectangle(
     };
     in_order(order, site, move || {
         let copy_plane = |(to, from)| copy_rows(to_side.plus(to), from_side.plus(from), pitches, row, rows, site);
-        (0..planes).map(offsets).try_for_each(copy_plane)
+        (0..planes).map(&offsets).try_for_each(copy_plane)
     })
 }
 
