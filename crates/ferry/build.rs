@@ -32,7 +32,7 @@ fn main() {
         println!("cargo::rerun-if-changed={path}");
     }
     for member in fs::read_dir("..").expect("the crates' folder is readable").flatten() {
-        if !["ferry", "testkit", "xtask"].iter().any(|tool| member.file_name() == *tool) {
+        if !["ferry", "dev"].iter().any(|tool| member.file_name() == *tool) {
             println!("cargo::rerun-if-changed={}", member.path().display());
         }
     }

@@ -2,9 +2,9 @@
 #![no_main]
 
 #[expect(dead_code, reason = "only the parsers are used")]
-#[path = "../../crates/twin/src/host/elf.rs"]
+#[path = "../../crates/devices/twin/src/host/elf.rs"]
 mod elf;
-#[path = "../../crates/twin/src/host/seed.rs"]
+#[path = "../../crates/devices/twin/src/host/seed.rs"]
 mod seed;
 
 use map::HostAddr;

@@ -13,7 +13,7 @@ use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use testkit::{Build, RunWithin, Toolchain};
 
-#[path = "../../map/tests/plain_model/mod.rs"]
+#[path = "../../contracts/map/tests/plain_model/mod.rs"]
 mod plain_model;
 
 const ACTIONS: usize = 400;

@@ -1,0 +1,96 @@
+//! What the twin does when device code faults: it notes what and where for the host to tell, and ends.
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use map::HostAddr;
+
+use super::{pairs, stepping};
+use crate::protocol::{Control, Death};
+use sys::signals::{self, Registers};
+
+const FATAL: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGABRT];
+const SPARE_STACK_BYTES: usize = 256 << 10;
+
+static DEATH: OnceLock<&'static Death> = OnceLock::new();
+
+pub fn install(control: &'static Control) {
+    let _ = DEATH.set(&control.death);
+    FATAL.into_iter().for_each(|signal| _ = signals::handle(signal, on_fault));
+    // SAFETY: changes only this process's signal settings and exit handlers. The host started it with every signal blocked.
+    unsafe {
+        libc::atexit(on_exit);
+        // A terminal, a batch system or the program may signal the whole process group. That is the host's to handle.
+        for signal in (1..=libc::SIGRTMAX()).filter(|signal| !FATAL.contains(signal) && *signal != libc::SIGCHLD) {
+            libc::signal(signal, libc::SIG_IGN);
+        }
+        libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
+    }
+}
+
+/// So that the handler can run when the thread has overflowed its own.
+pub fn give_thread_a_spare_stack() {
+    let stack = Vec::<u8>::with_capacity(SPARE_STACK_BYTES).leak().as_mut_ptr();
+    let stack = libc::stack_t { ss_sp: stack.cast(), ss_flags: 0, ss_size: SPARE_STACK_BYTES };
+    // SAFETY: the memory is never freed.
+    unsafe { libc::sigaltstack(&stack, std::ptr::null_mut()) };
+}
+
+fn note_stack(death: &Death) {
+    pairs::walk_stack(|site| {
+        let slot = death.stack.get(death.depth.load(Relaxed) as usize);
+        slot.map(|slot| slot.store(site.0 as u64, Relaxed)).inspect(|()| _ = death.depth.fetch_add(1, SeqCst)).is_some()
+    });
+}
+
+extern "C" fn on_exit() {
+    DEATH.get().copied().filter(|death| death.has_exited.swap(1, SeqCst) == 0).into_iter().for_each(note_stack);
+}
+
+extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: these are the kernel's arguments to a handler.
+    let (mut registers, mut address, code) =
+        unsafe { (Registers::of(context), (*info).si_addr() as u64, (*info).si_code) };
+    // SAFETY: a signal that a process has sent names its sender.
+    if code <= libc::SI_USER && unsafe { (*info).si_pid() } as u32 != std::process::id() {
+        // No fault, but another signal to the process group.
+        return;
+    }
+    if stepping::handle(signal, code, address as usize, &mut registers) {
+        return;
+    }
+    // A trap leaves the instruction pointer after itself.
+    let instruction = HostAddr(registers.instruction() - usize::from(signal == libc::SIGTRAP));
+    let own_version = pairs::from_host(instruction);
+    if let Some(function) = own_version
+        && (signal, code) == (libc::SIGSEGV, libc::SI_KERNEL)
+    {
+        // Only `jumps::SLOW_JUMP` faults this way at a host address.
+        return registers.jump(function.0);
+    }
+    let Some(death) = DEATH.get().filter(|death| death.signal.compare_exchange(0, signal, SeqCst, SeqCst).is_ok())
+    else {
+        // The thread that faulted first is about to end the process, unless it is this one, faulting again.
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        // SAFETY: has no preconditions.
+        unsafe { libc::_exit(128 + signal) }
+    };
+    if own_version.is_some() || signal == libc::SIGSEGV && address == instruction.0 as u64 {
+        address = instruction.0 as u64;
+        death.is_host_call.store(1, Relaxed);
+        // SAFETY: no instruction has run at this address, so it has just been called.
+        unsafe { registers.leave_function() };
+    }
+    death.address.store(address, Relaxed);
+    note_stack(death);
+    // SAFETY: the locks of `stdout` may be held by the code that faulted, and what it printed before is worth having.
+    unsafe {
+        unsafe extern "C" {
+            static stdout: *mut libc::FILE;
+            fn fflush_unlocked(stream: *mut libc::FILE) -> c_int;
+        }
+        fflush_unlocked(stdout);
+        libc::_exit(128 + signal)
+    }
+}

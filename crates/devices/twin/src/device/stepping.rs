@@ -1,0 +1,75 @@
+//! Under `ferry check` the host protects pages of the twin's. An access to one is reported to the host, which decides,
+//! and is then stepped with the page open.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use offload::backend::Verdict;
+use sys::signals::Registers;
+use sys::{PAGE, raw};
+
+use super::lane;
+use crate::protocol::Reply;
+
+static IS_ENABLED: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// The pages that are open for the instruction being stepped. Two accesses may each cross a boundary.
+    static OPEN: Cell<[usize; 4]> = const { Cell::new([0; 4]) };
+    static IS_UNREPORTED: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn enable() {
+    sys::warm_up();
+    IS_ENABLED.store(true, Relaxed);
+}
+
+/// For the runtime's own work, during which the host cannot be asked.
+#[inline]
+pub fn unreported<T>(work: impl FnOnce() -> T) -> T {
+    if !IS_ENABLED.load(Relaxed) {
+        return work();
+    }
+    let was_unreported = IS_UNREPORTED.replace(true);
+    let result = work();
+    IS_UNREPORTED.set(was_unreported);
+    result
+}
+
+/// False if the signal is a real fault.
+pub fn handle(signal: c_int, code: c_int, address: usize, registers: &mut Registers) -> bool {
+    if !IS_ENABLED.load(Relaxed) {
+        return false;
+    }
+    if (signal, code) == (libc::SIGTRAP, libc::TRAP_TRACE) {
+        for page in OPEN.take().into_iter().filter(|&page| page != 0) {
+            // SAFETY: this handler opens it again when it is next used.
+            _ = unsafe { raw::protect(page, PAGE, true) };
+        }
+        registers.set_stepping(false);
+        return true;
+    }
+    if (signal, code) != (libc::SIGSEGV, sys::PROTECTED) || address == registers.instruction() {
+        return false;
+    }
+    let (page, mut open) = (address & !(PAGE - 1), OPEN.get());
+    let verdict =
+        if IS_UNREPORTED.get() { Verdict::Step as u64 } else { unreported(|| report(page, address, registers)) };
+    if verdict == Verdict::Step as u64 {
+        // A gather may need more pages than there is room to remember, and then one stays open.
+        open.rotate_right(1);
+        open[0] = page;
+        OPEN.set(open);
+        registers.set_stepping(true);
+        // SAFETY: opens the page.
+        return unsafe { raw::protect(page, PAGE, false) };
+    }
+    verdict == Verdict::Open as u64
+}
+
+fn report(page: usize, address: usize, registers: &Registers) -> u64 {
+    let accesses = sys::accesses(registers, address).map(|access| access.to_bytes());
+    let question = Reply::Touch { page: page as u64, is_alone: (sched::team::active_level() == 0).into() };
+    lane::ask_host(question, accesses.as_flattened())
+}

@@ -1,0 +1,128 @@
+//! The twin under `ferry check`. All of its memory is protected but the live blocks, which lie far apart and whose
+//! addresses are not soon used again, so an overrun or a dangling pointer faults.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use map::{Block, DeviceAddr};
+use offload::backend::Inspect;
+use offload::{Result, host_memory, lock};
+
+use super::memory::Memory;
+use super::process::Process;
+use crate::protocol::Request;
+
+const GUARD_BYTES: u64 = 64 << 10;
+/// Each guard costs two of the 65,530 mappings that a process may have. Further blocks go without.
+const MOST_GUARDED: usize = 20_000;
+/// Released blocks stay protected until there are this many, or their room is needed.
+const QUARANTINE: usize = 10_000;
+
+pub struct Inspector {
+    /// For the twin's variables, which lie outside the memory file.
+    private_memory: File,
+    /// Changes of protection that the twin has yet to make. It is locked while they are made, to keep them in order.
+    applying: Mutex<()>,
+    pending: Mutex<Vec<Request>>,
+    blocks: Mutex<Blocks>,
+    prefers_one_thread: AtomicBool,
+}
+
+#[derive(Default)]
+struct Blocks {
+    live: usize,
+    quarantine: VecDeque<Block>,
+}
+
+impl Inspector {
+    pub fn new(process: &Process) -> io::Result<Self> {
+        let (applying, pending, blocks, prefers_one_thread) = Default::default();
+        let this = Self {
+            private_memory: super::files::above_streams(File::open(format!("/proc/{}/mem", process.family.twin))?)?,
+            applying,
+            pending,
+            blocks,
+            prefers_one_thread,
+        };
+        this.protect(process.memory.data(), true);
+        Ok(this)
+    }
+
+    fn protect(&self, block: Block, is_protected: bool) {
+        let protection = if is_protected { libc::PROT_NONE } else { libc::PROT_READ | libc::PROT_WRITE } as u64;
+        lock(&self.pending).push(Request::Protect { start: block.base.0, len: block.len, protection });
+    }
+
+    pub fn apply(&self, send: impl FnMut(Request) -> Result<()>) -> Result<()> {
+        let _in_order = lock(&self.applying);
+        let pending = std::mem::take(&mut *lock(&self.pending));
+        pending.into_iter().try_for_each(send)
+    }
+
+    pub fn threads(&self) -> u64 {
+        self.prefers_one_thread.load(Relaxed).into()
+    }
+
+    pub fn allocate(&self, memory: &Memory, len: u64) -> Option<DeviceAddr> {
+        let mut blocks = lock(&self.blocks);
+        let base = loop {
+            match memory.allocate(len + GUARD_BYTES) {
+                Some(base) => break base,
+                None => memory.release(blocks.quarantine.pop_front()?),
+            }
+        };
+        blocks.live += 1;
+        self.protect(Block { base, len: len + if blocks.live > MOST_GUARDED { GUARD_BYTES } else { 0 } }, false);
+        Some(base)
+    }
+
+    pub fn release(&self, memory: &Memory, block: Block) {
+        let (mut blocks, with_guard) = (lock(&self.blocks), Block { len: block.len + GUARD_BYTES, ..block });
+        memory.discard(block);
+        if blocks.live <= MOST_GUARDED {
+            self.protect(with_guard, true);
+        }
+        blocks.live -= 1;
+        blocks.quarantine.push_back(with_guard);
+        if blocks.quarantine.len() > QUARANTINE {
+            blocks.quarantine.pop_front().into_iter().for_each(|oldest| memory.release(oldest));
+        }
+    }
+}
+
+impl Inspect for Process {
+    fn peek(&self, from: DeviceAddr, into: &mut [u8]) -> bool {
+        let outside = |inspector: &Inspector, into| {
+            sys::raw::read_memory(inspector.private_memory.as_raw_fd(), from.0 as usize, into)
+        };
+        match self.memory.window_on(from, into.len()) {
+            Some(window) => {
+                host_memory::read(window, into);
+                true
+            }
+            None => self.inspector.as_ref().is_some_and(|inspector| outside(inspector, into)),
+        }
+    }
+
+    fn poke(&self, to: DeviceAddr, bytes: &[u8]) {
+        self.memory.window_on(to, bytes.len()).into_iter().for_each(|window| host_memory::write(window, bytes));
+    }
+
+    fn watch(&self, first_page: DeviceAddr, len: usize, is_on: bool) {
+        self.inspector
+            .iter()
+            .for_each(|inspector| inspector.protect(Block { base: first_page, len: len as u64 }, is_on));
+    }
+
+    fn prefer_one_thread(&self, is_preferred: bool) {
+        self.inspector.iter().for_each(|inspector| inspector.prefers_one_thread.store(is_preferred, Relaxed));
+    }
+
+    fn process(&self) -> Option<u32> {
+        Some(self.family.twin as u32)
+    }
+}

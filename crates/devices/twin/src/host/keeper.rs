@@ -1,0 +1,123 @@
+//! Keeps the twin from being a child that the program can wait for.
+//!
+//! A program that waits until it has no children left would wait for its twin for ever. `wait` overlooks a child that
+//! sends no signal when it ends, but an `exec` undoes that. So the twin's parent is a keeper: a small process that
+//! shares the host's memory, never calls `exec`, and does nothing but wait for the twin.
+
+use std::ffi::{c_int, c_void};
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicI32, AtomicU32};
+
+use sys::raw;
+
+const STACK_BYTES: usize = 256 << 10;
+const LAST_SIGNAL: c_int = 64;
+const STARTING: u32 = 1;
+const KEEPING: u32 = 2;
+/// No status that `wait` gives.
+const NO_STATUS: c_int = -1;
+
+type Spawn<'a> = &'a dyn Fn() -> io::Result<libc::pid_t>;
+
+unsafe extern "C" {
+    /// `clone`, by the name that sanitizers leave alone. They would take the keeper for the child of a `fork`.
+    fn __clone(
+        start: extern "C" fn(*mut c_void) -> c_int,
+        stack: *mut c_void,
+        flags: c_int,
+        argument: *mut c_void,
+        ...
+    ) -> c_int;
+}
+
+struct Shared {
+    /// The kernel clears it when the keeper ends.
+    stage: AtomicU32,
+    /// The twin's number, or the negated error.
+    twin: AtomicI32,
+    status: AtomicI32,
+}
+
+pub struct Family {
+    pub twin: libc::pid_t,
+    /// The host's own child: the keeper or, if there is none, the twin.
+    pub child: libc::pid_t,
+    shared: Option<&'static Shared>,
+}
+
+impl Family {
+    pub fn without_keeper(spawn: Spawn) -> io::Result<Self> {
+        spawn().map(|twin| Self { twin, child: twin, shared: None })
+    }
+
+    /// Calls `spawn` in a keeper, where the system allows one.
+    pub fn start(spawn: Spawn) -> io::Result<Self> {
+        let shared = Shared { stage: STARTING.into(), twin: (-libc::ECHILD).into(), status: NO_STATUS.into() };
+        let (shared, stack): (&'static Shared, _) = (Box::leak(shared.into()), raw::map(STACK_BYTES));
+        if stack == 0 {
+            return Self::without_keeper(spawn);
+        }
+        let flags = libc::CLONE_VM | libc::CLONE_CHILD_CLEARTID | libc::CLONE_UNTRACED;
+        let mut packet = (shared, spawn);
+        // SAFETY: the stack and `shared` are never freed. The keeper has this thread's variables and uses `packet`, so
+        // this thread takes no signal and only waits until it has done with both.
+        let child = unsafe {
+            let (mut all, mut before) = std::mem::zeroed();
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+            let (top, stage) = (std::ptr::with_exposed_provenance_mut(stack + STACK_BYTES), shared.stage.as_ptr());
+            let child = __clone(keep, top, flags, (&raw mut packet).cast(), 0usize, 0usize, stage);
+            while child > 0 && shared.stage.load(Acquire) == STARTING {
+                raw::call(libc::SYS_futex, [stage as usize, libc::FUTEX_WAIT as usize, STARTING as usize, 0, 0, 0]);
+            }
+            libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+            child
+        };
+        match shared.twin.load(Acquire) {
+            _ if child < 0 => Self::without_keeper(spawn),
+            twin @ 1.. => Ok(Self { twin, child, shared: Some(shared) }),
+            error => {
+                // SAFETY: the keeper is ending, and is ours to wait for.
+                unsafe { libc::waitpid(child, std::ptr::null_mut(), libc::__WALL) };
+                Err(io::Error::from_raw_os_error(-error))
+            }
+        }
+    }
+
+    /// How the twin ended, given how `child` did. A twin does not outlive a keeper that is killed.
+    pub fn twins_status(&self, childs: c_int) -> c_int {
+        self.shared.map(|shared| shared.status.load(Acquire)).filter(|&status| status != NO_STATUS).unwrap_or(childs)
+    }
+}
+
+extern "C" fn keep(packet: *mut c_void) -> c_int {
+    // SAFETY: `start` is waiting.
+    let (shared, spawn) = unsafe { *packet.cast::<(&'static Shared, Spawn)>() };
+    let twin = spawn().unwrap_or_else(|error| -error.raw_os_error().unwrap_or(libc::EINVAL));
+    shared.twin.store(twin, Release);
+    if twin < 0 {
+        return 0;
+    }
+    // SAFETY: these calls change only the keeper's own signals, files and name, and bypass the C library, whose
+    // variables belong to the host's thread again once it has been woken.
+    unsafe {
+        let call = |number, [a, b, c, d]: [usize; 4]| raw::call(number, [a, b, c, d, 0, 0]);
+        // Ignored rather than blocked, or real-time signals to the process group would queue up here. But ignoring
+        // SIGCHLD would have the twin's status thrown away.
+        for signal in 1..=LAST_SIGNAL {
+            let action = [if signal == libc::SIGCHLD { libc::SIG_DFL } else { libc::SIG_IGN }, 0, 0, 0];
+            call(libc::SYS_rt_sigaction, [signal as usize, &raw const action as usize, 0, 8]);
+        }
+        let none = 0u64;
+        call(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, &raw const none as usize, 0, 8]);
+        call(libc::SYS_prctl, [libc::PR_SET_NAME as usize, c"ferry-keeper".as_ptr() as usize, 0, 0]);
+        if call(libc::SYS_close_range, [0, u32::MAX as usize, 0, 0]) < 0 {
+            (0..1 << 16).for_each(|file| _ = call(libc::SYS_close, [file, 0, 0, 0]));
+        }
+        shared.stage.store(KEEPING, Release);
+        call(libc::SYS_futex, [shared.stage.as_ptr() as usize, libc::FUTEX_WAKE as usize, 1, 0]);
+        call(libc::SYS_wait4, [twin as usize, shared.status.as_ptr() as usize, 0, 0]);
+    }
+    0
+}

@@ -1,0 +1,53 @@
+//! Puts functions of ours in a loaded object's table of imports.
+
+use std::ffi::CStr;
+
+use map::HostAddr;
+use sys::{PAGE, raw};
+
+use crate::host_memory;
+use crate::loaded::Object;
+
+/// The tags of the dynamic section, and x86-64's two kinds of relocation for an imported function.
+const STRINGS: usize = 5;
+const SYMBOLS: usize = 6;
+const RELOCATIONS: [(usize, usize); 2] = [(7, 8), (23, 2)];
+const IMPORTS: [u32; 2] = [6, 7];
+
+/// Makes `object` call what `substitute` gives for an import's name, where it gives anything.
+pub fn replace(object: &Object, mut substitute: impl FnMut(&CStr) -> Option<HostAddr>) {
+    let Some((dynamic, _)) = object.segments(libc::PT_DYNAMIC).next() else { return };
+    let dynamic = host_memory::words(dynamic);
+    let tag = |wanted| dynamic.chunks_exact(2).find(|pair| pair[0].0 == wanted).map(|pair| pair[1]);
+    // The loader has added the bias, unless the section is read-only.
+    let table = |wanted| tag(wanted).map(|addr| if addr.0 < object.bias { addr.plus(object.bias) } else { addr });
+    let (Some(strings), Some(symbols)) = (table(STRINGS), table(SYMBOLS)) else { return };
+    let relocations = RELOCATIONS.into_iter().filter_map(|(start, len)| Some(table(start)?.span(tag(len)?.0)));
+    let relocations: Vec<_> = relocations.flat_map(host_memory::words).collect();
+    for relocation in relocations.chunks_exact(3).filter(|it| IMPORTS.contains(&(it[1].0 as u32))) {
+        let symbol = symbols.plus((relocation[1].0 >> 32) * size_of::<libc::Elf64_Sym>());
+        // SAFETY: a relocation names a symbol of its object, and that names a string.
+        let name =
+            unsafe { CStr::from_ptr(strings.plus((*symbol.as_ptr::<libc::Elf64_Sym>()).st_name as usize).as_ptr()) };
+        if let Some(function) = substitute(name) {
+            write_slot(object, relocation[0].plus(object.bias), function);
+        }
+    }
+}
+
+fn write_slot(object: &Object, slot: HostAddr, function: HostAddr) {
+    let page = slot.0 & !(PAGE - 1);
+    let is_sealed =
+        object.segments(libc::PT_GNU_RELRO).any(|(range, _)| range.contains(slot) && page + PAGE <= range.end().0);
+    let protect = |protection: libc::c_int| {
+        // SAFETY: only lets this one word be written, and then puts the loader's protection back.
+        !is_sealed || unsafe { raw::call(libc::SYS_mprotect, [page, PAGE, protection as usize, 0, 0, 0]) } == 0
+    };
+    // Another thread may be sealing the same page again.
+    static WRITING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _alone = crate::lock(&WRITING);
+    if protect(libc::PROT_READ | libc::PROT_WRITE) {
+        host_memory::write(slot, &function.0.to_ne_bytes());
+        protect(libc::PROT_READ);
+    }
+}

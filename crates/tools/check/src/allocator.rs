@@ -1,0 +1,130 @@
+//! The library's allocator. It is the C library's, unless the checker is on. Ferry's own data must then share no page
+//! with the program's, which may be protected, and signal handlers must be able to allocate.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::ptr::{null_mut, with_exposed_provenance_mut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicUsize};
+
+use sys::{PAGE, raw};
+
+const LARGEST_SMALL: usize = 32 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
+const CLASSES: usize = LARGEST_SMALL.ilog2() as usize + 1;
+/// In the place of a list that a thread is working on.
+const BUSY: usize = 1;
+
+/// For each power of two, lists of spare blocks that are linked through their first words. Nobody ever waits for a
+/// list, since its user may be the code that a handler has interrupted. There are several, and one is always free.
+static SPARE: [[AtomicUsize; 8]; CLASSES] = [const { [const { AtomicUsize::new(0) }; 8] }; CLASSES];
+
+pub struct Allocator;
+
+#[inline]
+fn is_private() -> bool {
+    const UNKNOWN: u8 = 2;
+    static IS_PRIVATE: AtomicU8 = AtomicU8::new(UNKNOWN);
+    match IS_PRIVATE.load(Relaxed) {
+        UNKNOWN => {
+            let _ = IS_PRIVATE.compare_exchange(UNKNOWN, crate::is_wanted().into(), Relaxed, Relaxed);
+            is_private()
+        }
+        known => known != 0,
+    }
+}
+
+fn small_size(layout: Layout) -> Option<usize> {
+    Some(layout.size().max(layout.align()).max(16).next_power_of_two()).filter(|&size| size <= LARGEST_SMALL)
+}
+
+fn with_list<T>(size: usize, work: impl FnOnce(&mut usize) -> T) -> T {
+    let take = |list: &'static AtomicUsize| Some((list, list.swap(BUSY, Acquire))).filter(|&(_, head)| head != BUSY);
+    let (list, mut head) = loop {
+        match SPARE[size.ilog2() as usize].iter().find_map(take) {
+            Some(taken) => break taken,
+            None => raw::yield_now(),
+        }
+    };
+    let result = work(&mut head);
+    list.store(head, Release);
+    result
+}
+
+/// # Safety
+/// `block` is spare.
+unsafe fn push(head: &mut usize, block: usize) {
+    // SAFETY: the caller's promise. Blocks are aligned and hold two words at least.
+    unsafe { with_exposed_provenance_mut::<usize>(block).write(std::mem::replace(head, block)) };
+}
+
+#[cold]
+fn allocate(layout: Layout) -> *mut u8 {
+    let block = match small_size(layout) {
+        _ if layout.align() > PAGE => return null_mut(),
+        None => raw::map(layout.size()),
+        // SAFETY: the blocks of a new chunk are spare, and each spare block holds the address of the next.
+        Some(size) => with_list(size, |head| unsafe {
+            if *head == 0 {
+                let chunk = raw::map(CHUNK_BYTES);
+                (chunk..chunk + CHUNK_BYTES).step_by(size).filter(|_| chunk != 0).for_each(|block| push(head, block));
+            }
+            let next = with_exposed_provenance_mut::<usize>(*head).as_ref().copied();
+            std::mem::replace(head, next.unwrap_or(0))
+        }),
+    };
+    with_exposed_provenance_mut(block)
+}
+
+/// # Safety
+/// `block` came from `allocate` with this layout.
+#[cold]
+unsafe fn release(block: *mut u8, layout: Layout) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match small_size(layout) {
+            None => _ = raw::call(libc::SYS_munmap, [block.addr(), layout.size(), 0, 0, 0, 0]),
+            Some(size) => with_list(size, |head| push(head, block.expose_provenance())),
+        }
+    }
+}
+
+// SAFETY: the choice between the two heaps never changes, and each hands out blocks of the size and alignment asked for.
+unsafe impl GlobalAlloc for Allocator {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise, here and below.
+        if is_private() { allocate(layout) } else { unsafe { System.alloc(layout) } }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { if is_private() { release(block, layout) } else { System.dealloc(block, layout) } }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as above. A large block is made of fresh pages.
+        unsafe {
+            let block = if is_private() { allocate(layout) } else { return System.alloc_zeroed(layout) };
+            small_size(layout).filter(|_| !block.is_null()).inspect(|_| block.write_bytes(0, layout.size()));
+            block
+        }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: as above.
+        unsafe {
+            if !is_private() {
+                return System.realloc(block, layout, size);
+            }
+            let moved = allocate(Layout::from_size_align_unchecked(size, layout.align()));
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block, size.min(layout.size()));
+                release(block, layout);
+            }
+            moved
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! One piece of watched data, and what its bytes mean.
+//!
+//! An area remembers what each side held when the two last agreed. A byte that has changed on one side only is stale
+//! on the other. A write that is seen takes the other side's change as known, so overwriting a stale byte mends it even
+//! with the value that it had. Fresh device memory is filled with a pattern, and is unwritten where that still shows.
+
+use std::ops::Range;
+
+use map::{DeviceAddr, HostAddr, HostRange, Site};
+use offload::Target;
+use sys::{PAGE, raw};
+
+/// Up to this size, an area is compared whole around every launch. A larger one is compared a page at a time, as used.
+const LARGEST_SMALL: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Host = 0,
+    Device = 1,
+}
+
+impl Side {
+    fn other(self) -> Self {
+        if self == Self::Host { Self::Device } else { Self::Host }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Page {
+    pub is_watched: bool,
+    /// Watched without having been compared, because a kernel may have changed its other copy.
+    pub is_unjudged: bool,
+    /// The host may have written to it since the last launch.
+    pub is_touched: bool,
+    /// Unwritten bytes and the room beside the data are no longer reasons to watch it.
+    pub is_given_up: bool,
+    pub steps: u32,
+}
+
+pub struct Area {
+    pub target: &'static Target,
+    pub device: DeviceAddr,
+    /// `None` for memory that the program allocated on the device.
+    pub host: Option<HostAddr>,
+    pub len: usize,
+    pub mapped_at: Site,
+    pub last_transfer: Option<Site>,
+    pub last_copy_out: Option<Site>,
+    /// An exit that asked for a copy to the host, which a count prevented.
+    pub undone_exit: Option<Site>,
+    pub last_launch: Option<Site>,
+    pub is_declared: bool,
+    /// It was filled with the pattern.
+    pub is_filled: bool,
+    /// It is alone in its pages, so what lies beside it there is out of bounds.
+    pub is_guarded: bool,
+    /// MPI writes to it unseen, so a byte that has its old value on the device may yet be new.
+    pub is_lent: bool,
+    pub launches: u32,
+    /// Watching it was too dear, and what it remembers is out of date.
+    pub is_lapsed: bool,
+    /// Watching all of it was too dear, so only a sample of its pages is watched on the device.
+    pub is_thinned: bool,
+    /// How many pages each side has been let into since the last launch.
+    pub opened: [usize; 2],
+    /// The device's last bytes, once the data has been unmapped. The host may still go on to read what it never fetched.
+    pub remains: Option<Vec<u8>>,
+    seen: [Vec<u8>; 2],
+    pub pages: [Vec<Page>; 2],
+}
+
+/// The bytes of a part of an area, now.
+pub struct View {
+    pub range: Range<usize>,
+    now: [Vec<u8>; 2],
+}
+
+/// The pattern depends on the address, so that unwritten bytes which a program copies elsewhere do not match it there.
+fn pattern_word(index: u64) -> [u8; 8] {
+    // As a float or a double it is huge, and as a pointer invalid, so that a result which uses it is plainly wrong.
+    (index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 5 & 0x007f_ffff_007f_ffff | 0x7e00_0000_7e00_0000).to_ne_bytes()
+}
+
+fn pattern(start: DeviceAddr, len: usize) -> Vec<u8> {
+    let skip = start.0 as usize % 8;
+    let words: Vec<[u8; 8]> = (start.0 / 8..).take((skip + len).div_ceil(8)).map(pattern_word).collect();
+    let mut bytes = words.into_flattened();
+    bytes.drain(..skip);
+    bytes.truncate(len);
+    bytes
+}
+
+fn may_be_pointer(word: u64) -> bool {
+    (1 << 40..1 << 47).contains(&word) && word.is_multiple_of(8)
+}
+
+impl Area {
+    pub fn new(target: &'static Target, device: DeviceAddr, host: Option<HostAddr>, len: usize, site: Site) -> Self {
+        let pages = |start: usize| vec![Page::default(); (start % PAGE + len).div_ceil(PAGE)];
+        Self {
+            target,
+            device,
+            host,
+            len,
+            mapped_at: site,
+            last_transfer: None,
+            last_copy_out: None,
+            undone_exit: None,
+            last_launch: None,
+            is_declared: false,
+            is_filled: false,
+            is_guarded: false,
+            is_lent: false,
+            launches: 0,
+            is_lapsed: false,
+            is_thinned: false,
+            opened: [0; 2],
+            remains: None,
+            seen: [(); 2].map(|()| vec![0; host.map_or(0, |_| len)]),
+            pages: [host.map_or_else(Vec::new, |host| pages(host.0)), pages(device.0 as usize)],
+        }
+    }
+
+    pub fn is_small(&self) -> bool {
+        self.len <= LARGEST_SMALL
+    }
+
+    pub fn host_range(&self) -> HostRange {
+        self.host.map(|host| host.span(self.len)).unwrap_or_default()
+    }
+
+    pub fn start(&self, side: Side) -> usize {
+        if side == Side::Host { self.host_range().start.0 } else { self.device.0 as usize }
+    }
+
+    /// The offsets of this area's bytes among the `len` at `addr`, if there are any.
+    pub fn offsets(&self, side: Side, addr: usize, len: usize) -> Option<Range<usize>> {
+        let is_there = if side == Side::Host { self.host.is_some() } else { self.remains.is_none() };
+        let start = self.start(side);
+        Some(addr.saturating_sub(start)..addr.saturating_add(len).saturating_sub(start).min(self.len))
+            .filter(|range| is_there && !range.is_empty())
+    }
+
+    pub fn pages_of(&self, side: Side, offsets: &Range<usize>) -> Range<usize> {
+        let skip = self.start(side) % PAGE;
+        (skip + offsets.start) / PAGE..(skip + offsets.end).div_ceil(PAGE)
+    }
+
+    pub fn page_start(&self, side: Side, page: usize) -> usize {
+        (self.start(side) & !(PAGE - 1)) + page * PAGE
+    }
+
+    pub fn offsets_of(&self, side: Side, page: usize) -> Range<usize> {
+        let skip = self.start(side) % PAGE;
+        (page * PAGE).saturating_sub(skip)..((page + 1) * PAGE - skip).min(self.len)
+    }
+
+    pub fn page(&mut self, side: Side, page: usize) -> &mut Page {
+        &mut self.pages[side as usize][page]
+    }
+
+    pub fn fill(&mut self) {
+        const PIECE: usize = 16 << 10;
+        self.is_filled = true;
+        for (inspector, done) in self.target.device().inspector().into_iter().cycle().zip((0..self.len).step_by(PIECE))
+        {
+            inspector.poke(self.device.plus(done), &pattern(self.device.plus(done), (self.len - done).min(PIECE)));
+        }
+    }
+
+    /// `memory` is the host's `/proc/self/mem`.
+    fn read(&self, side: Side, offset: usize, into: &mut [u8], memory: libc::c_int) -> bool {
+        match (side, &self.remains) {
+            (Side::Host, _) => self.host.is_none_or(|host| raw::read_memory(memory, host.0 + offset, into)),
+            (Side::Device, None) => {
+                self.target.device().inspector().is_some_and(|it| it.peek(self.device.plus(offset), into))
+            }
+            (Side::Device, Some(remains)) => {
+                into.copy_from_slice(&remains[offset..][..into.len()]);
+                true
+            }
+        }
+    }
+
+    /// `None` if the host no longer has the memory.
+    pub fn view(&self, range: Range<usize>, memory: libc::c_int) -> Option<View> {
+        let read = |side| {
+            Some(vec![0; range.len()])
+                .and_then(|mut bytes| self.read(side, range.start, &mut bytes, memory).then_some(bytes))
+        };
+        Some(View { now: [read(Side::Host)?, read(Side::Device)?], range })
+    }
+
+    /// Takes what `side` holds now as known.
+    pub fn note(&mut self, side: Side, range: Range<usize>, memory: libc::c_int) {
+        let mut seen = std::mem::take(&mut self.seen[side as usize]);
+        seen.get_mut(range.clone()).map(|seen| self.read(side, range.start, seen, memory));
+        self.seen[side as usize] = seen;
+    }
+
+    /// After a copy between the two sides, when only the device's need be read.
+    pub fn note_equal(&mut self, range: Range<usize>, memory: libc::c_int) {
+        self.note(Side::Device, range.clone(), memory);
+        if let [Some(host), Some(device)] = self.seen.each_mut().map(|seen| seen.get_mut(range.clone())) {
+            host.copy_from_slice(device);
+        }
+    }
+
+    /// `side` has written these bytes, or may have, so nothing there is stale on it any more.
+    pub fn note_written(&mut self, side: Side, range: Range<usize>, memory: libc::c_int) {
+        self.note(side.other(), range, memory);
+    }
+
+    /// A variable starts with the device's value on both sides, but for the addresses in it, which differ by right.
+    pub fn note_initial_value(&mut self, memory: libc::c_int) {
+        self.note_equal(0..self.len, memory);
+        let Some(view) = self.view(0..self.len, memory) else { return };
+        let is_address = |word: &[u8; 8]| (1 << 22..1 << 47).contains(&u64::from_ne_bytes(*word));
+        for (seen, host) in self.seen[0].as_chunks_mut().0.iter_mut().zip(view.now[0].as_chunks().0) {
+            if is_address(seen) && is_address(host) {
+                *seen = *host;
+            }
+        }
+    }
+
+    pub fn keep_remains(&mut self, memory: libc::c_int) {
+        let mut bytes = vec![0; self.len];
+        self.read(Side::Device, 0, &mut bytes, memory);
+        self.remains = Some(bytes);
+    }
+
+    /// The offset of the first byte in `view` that is stale on `side`.
+    pub fn stale_byte(&self, side: Side, view: &View) -> Option<usize> {
+        let [own, other] = [side, side.other()]
+            .map(|side| (&view.now[side as usize], self.seen[side as usize].get(view.range.clone())));
+        let ((own, Some(own_seen)), (other, Some(other_seen))) = (own, other) else { return None };
+        if other == other_seen || self.is_lent && side == Side::Device {
+            return None;
+        }
+        let is_stale = |&at: &usize| other[at] != other_seen[at] && own[at] == own_seen[at] && own[at] != other[at];
+        let mut stale = (0..own.len()).filter(is_stale).map(|at| view.range.start + at);
+        stale.find(|&offset| side == Side::Device || !self.holds_device_pointer(offset))
+    }
+
+    /// Whether the device's word at `offset` leads to its own memory, so that fetching it would do the host no good.
+    fn holds_device_pointer(&self, offset: usize) -> bool {
+        let (mut word, start) = ([0; 8], offset.wrapping_sub(self.device.plus(offset).0 as usize % 8));
+        let is_readable = |addr| self.target.device().inspector().is_some_and(|it| it.peek(DeviceAddr(addr), &mut [0]));
+        start < self.len.saturating_sub(7) && self.read(Side::Device, start, &mut word, -1) && {
+            let pointer = u64::from_ne_bytes(word);
+            may_be_pointer(pointer) && is_readable(pointer)
+        }
+    }
+
+    /// Whether the device has built an object of its own here, such as a container, beside the host's. Nothing was ever
+    /// copied, and it has pointers that the host cannot follow, though they may lead to memory that is freed by now.
+    pub fn is_devices_own_object(&self, memory: libc::c_int) -> bool {
+        const OBJECT_BYTES: Range<usize> = 8..1024;
+        const LOWEST_HEAP: u64 = 1 << 44;
+        let is_foreign = |word: &[u8; 8]| {
+            let word = u64::from_ne_bytes(*word);
+            may_be_pointer(word) && word >= LOWEST_HEAP && !raw::read_memory(memory, word as usize, &mut [0])
+        };
+        let has_foreign = |view: View| view.now[Side::Device as usize].as_chunks().0.iter().any(is_foreign);
+        OBJECT_BYTES.contains(&self.len)
+            && self.last_transfer.is_none()
+            && self.view(0..self.len, memory).is_some_and(has_foreign)
+    }
+
+    /// Whether `view` has a run of `run` bytes, aligned to that, that the device never wrote. Shorter runs may be padding.
+    pub fn has_unwritten(&self, side: Side, view: &View, run: usize) -> bool {
+        if !self.is_filled || side == Side::Host && self.last_copy_out.is_none() {
+            return false;
+        }
+        let pattern = pattern(self.device.plus(view.range.start), view.range.len());
+        view.now[side as usize]
+            .chunks_exact(run)
+            .zip(pattern.chunks_exact(run))
+            .any(|(bytes, pattern)| bytes == pattern)
+    }
+}

@@ -1,0 +1,374 @@
+//! Puts what has been seen into words, and logs it.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::PathBuf;
+
+use map::{DeviceAddr, HostAddr, HostRange, MapError, Model, Site};
+use offload::error::{Cause, Failure, Frame};
+use offload::events::Origin;
+use offload::{Target, source};
+use report::findings::{Data, Finding, Kind, Place, Record, Related, Severity, Summary};
+use sys::Access;
+
+use crate::area::Side;
+use crate::blocks::Block;
+use crate::checker::Checker;
+use crate::host::Pending;
+use crate::pages::Problem;
+
+/// A fault further than this from every block has nothing to do with any.
+const FURTHEST_OVERRUN: u64 = 1 << 30;
+const MOST_FINDINGS: usize = 1000;
+
+pub struct Log {
+    path: PathBuf,
+    /// What is new since it was last written.
+    pub summary: Summary,
+    launches: u64,
+    seen: BTreeSet<(Kind, Severity, Vec<Frame>)>,
+    /// `FERRY_CHECK_STOP`.
+    stops_at_error: bool,
+}
+
+impl Log {
+    pub fn new() -> Self {
+        let path = PathBuf::from(std::env::var_os("FERRY_CHECK").unwrap_or_default());
+        let stops_at_error = sched::env::setting("FERRY_CHECK_STOP", sched::env::parse_bool).unwrap_or(false);
+        // The program may change its folder.
+        Self {
+            path: std::path::absolute(&path).unwrap_or(path),
+            summary: Summary::default(),
+            launches: 0,
+            seen: BTreeSet::new(),
+            stops_at_error,
+        }
+    }
+
+    /// The file is opened each time, since a program may close what it does not know.
+    fn write(&self, record: &Record) {
+        let file = std::fs::OpenOptions::new().append(true).create(true).open(&self.path);
+        if let Err(error) = file.and_then(|mut file| file.write_all(record.to_line().as_bytes())) {
+            sched::diagnostics::warn(format_args!(
+                "cannot write to {}: {error}; the record was {record:?}",
+                self.path.display()
+            ));
+        }
+    }
+
+    pub fn write_summary(&mut self) {
+        let summary = std::mem::take(&mut self.summary);
+        if summary != Summary::default() {
+            self.write(&Record::Summary(summary));
+        }
+    }
+
+    pub fn count_launch(&mut self, target: &Target) {
+        self.launches += 1;
+        match target.device().inspector() {
+            Some(_) => self.summary.launches += 1,
+            None if self.launches == 1 => {
+                self.summary.limits.push(format!("accesses on {target} cannot be watched: use the twin or ptx"))
+            }
+            None => {}
+        }
+        // So that a crash does not make it seem that nothing ran.
+        if self.launches == 1 {
+            self.write_summary();
+        }
+    }
+
+    /// A program shows most of its mistakes the first few times round.
+    pub fn is_early_launch(&self) -> bool {
+        self.launches <= 64
+    }
+}
+
+fn place(frame: &Frame) -> Option<Place> {
+    match frame {
+        Frame::Line(file, line) => Some(Place { file: Some(file.clone()), line: Some(*line), ..Place::default() }),
+        Frame::Code(site) => {
+            source::position_of_call(*site).filter(|position| !source::is_runtime(&position.object)).map(place_of)
+        }
+    }
+}
+
+fn place_of(position: source::Position) -> Place {
+    Place {
+        object: Some(report::path::encode(&position.object)),
+        address: Some(position.address as u64),
+        ..Place::default()
+    }
+}
+
+/// A finding that is being put together.
+struct Draft {
+    finding: Finding,
+    stack: Vec<Frame>,
+}
+
+impl Draft {
+    fn new(kind: Kind, message: impl Into<String>, stack: Vec<Frame>) -> Self {
+        Self { finding: Finding::new(kind, Severity::Error, message.into(), Vec::new()), stack }
+    }
+
+    fn at(kind: Kind, message: impl Into<String>, site: Site) -> Self {
+        Self::new(kind, message, vec![Frame::Code(site)])
+    }
+
+    fn warning(mut self) -> Self {
+        self.finding.severity = Severity::Warning;
+        self
+    }
+
+    fn about(mut self, host: HostRange) -> Self {
+        let data = || Data {
+            start: host.start.0 as u64,
+            bytes: host.len as u64,
+            symbol: source::position(host.start).map(place_of),
+        };
+        self.finding.data = (!host.is_empty()).then(data);
+        self
+    }
+
+    fn related(mut self, message: &str, site: impl Into<Option<Site>>) -> Self {
+        let place = site.into().and_then(|site| place(&Frame::Code(site)));
+        self.finding.related.extend(place.map(|place| Related { message: message.into(), place }));
+        self
+    }
+
+    fn of_block(self, block: &Block) -> Self {
+        let made = if block.entry.is_some() { "mapped here" } else { "allocated here" };
+        self.about(block.entry.map(|(host, _)| host).unwrap_or_default())
+            .related(made, block.mapped_at)
+            .related("released here", block.released_at)
+    }
+
+    fn help(mut self, help: impl Into<String>) -> Self {
+        self.finding.help = Some(help.into());
+        self
+    }
+}
+
+impl Checker {
+    fn report(&mut self, draft: Draft) {
+        let Draft { mut finding, stack } = draft;
+        let is_error = finding.severity == Severity::Error;
+        finding.stack = stack.iter().filter_map(place).collect();
+        if self.log.seen.len() < MOST_FINDINGS && self.log.seen.insert((finding.kind, finding.severity, stack)) {
+            let message = finding.message.clone();
+            self.log.write(&Record::Finding(Box::new(finding)));
+            if is_error && std::mem::take(&mut self.log.stops_at_error) {
+                self.stop_for_debugger(&message);
+            }
+        }
+    }
+
+    fn stop_for_debugger(&mut self, message: &str) {
+        self.stop_watching_host();
+        let devices = offload::devices::open_targets().filter_map(|target| target.device().inspector()?.process());
+        let devices: String = devices.map(|process| format!(", or `gdb -p {process}` for device code")).collect();
+        let own = std::process::id();
+        sched::diagnostics::warn(format_args!(
+            "stopped because {message}\n  attach with `gdb -p {own}`{devices}; `kill -CONT {own}` goes on"
+        ));
+        // SAFETY: has no preconditions.
+        unsafe { libc::raise(libc::SIGSTOP) };
+    }
+
+    pub fn report_read(&mut self, index: usize, side: Side, problem: Problem, offset: usize, stack: Vec<Frame>) {
+        let area = &self.areas[index];
+        let byte = format!("byte {offset} of {}", area.len);
+        let reader = stack
+            .iter()
+            .find_map(|frame| if let Frame::Code(site) = frame { place(frame).map(|_| *site) } else { None });
+        let draft = match (side, problem, area.undone_exit) {
+            (Side::Host, Problem::Stale, Some(exit)) => {
+                Draft::at(Kind::Refcount, "this exit copies nothing back, because the data is still held, and the host goes on to read it", exit)
+                    .related("the host reads the old value here", reader)
+                    .help("match each enter with one exit, or fetch the data with `update`")
+            }
+            (Side::Host, Problem::Stale, None) => Draft::new(Kind::StaleOnHost, format!("the host reads a value that the device has since changed ({byte})"), stack)
+                .related("the last region to run", area.last_launch.filter(|&site| site != area.mapped_at))
+                .help(match area.remains {
+                    Some(_) => "map it `tofrom` or `from` (OpenACC: `copy` or `copyout`), so that the results come back",
+                    None => "fetch it first, with `target update from` (OpenACC: `update self`)",
+                }),
+            (Side::Device, Problem::Stale, _) => Draft::new(Kind::StaleOnDevice, format!("the device reads a value that the host has since changed ({byte})"), stack)
+                .help("send it first, with `target update to` or `map(always, to: ...)` (OpenACC: `update device`): mapping data that is present copies nothing"),
+            (Side::Device, Problem::Unwritten, _) => Draft::new(Kind::Uninitialized, format!("the device reads memory that nothing has written ({byte})"), stack)
+                .help("map it `to` or `tofrom` (OpenACC: `copyin` or `copy`), or set it on the device first"),
+            (Side::Host, Problem::Unwritten, _) => {
+                let message = format!("this copies memory that the device never wrote over the host's data ({byte})");
+                Draft::at(Kind::Uninitialized, message, area.last_copy_out.unwrap_or(area.mapped_at))
+                    .related("the host reads it here", reader)
+                    .help("map it `tofrom` (OpenACC: `copy`), or copy back only what the device writes")
+            }
+        };
+        let made = if area.host.is_some() { "mapped here" } else { "allocated here" };
+        let transfer = area.last_transfer.filter(|&site| site != area.mapped_at);
+        self.report(
+            draft.about(area.host_range()).related(made, area.mapped_at).related("last transferred here", transfer),
+        );
+    }
+
+    pub fn report_out_of_bounds(
+        &mut self,
+        origin: Origin,
+        addr: DeviceAddr,
+        access: Option<&Access>,
+        stack: Vec<Frame>,
+    ) {
+        if let Some(&block) = self.blocks.nearest(origin.target.number(), addr) {
+            self.report(out_of_bounds(&block, addr, access, stack));
+        }
+    }
+
+    pub fn report_missing_wait(&mut self, pending: Pending, access: &Access, stack: Vec<Frame>) {
+        let (verb, work) =
+            (if access.writes { "writes" } else { "reads" }, if pending.is_download { "write" } else { "read" });
+        let help = match pending.queue {
+            Some(id @ 0..) => format!("put `acc wait({id})` before it"),
+            Some(_) => "put `acc wait` before it".into(),
+            None => "put `taskwait`, or a task with a `depend` clause, before it".into(),
+        };
+        let draft =
+            Draft::new(Kind::MissingWait, format!("the host {verb} data that queued work has yet to {work}"), stack);
+        self.report(draft.about(pending.host).related("queued here", pending.site).help(help));
+    }
+
+    pub fn report_absent(&mut self, section: HostRange, origin: Origin) {
+        let draft =
+            Draft::at(Kind::NotPresent, "this names data that is not mapped, and so does nothing with it", origin.site);
+        self.report(draft.warning().about(section).help("move it to where the data is mapped"));
+    }
+
+    pub fn report_idle_exit(&mut self, section: HostRange, origin: Origin) {
+        let help = match origin.model {
+            Model::OpenAcc => "`exit data` undoes only `enter data`, never a data region",
+            Model::OpenMp => "remove it, or look for an earlier exit that was one too many",
+        };
+        self.report(
+            Draft::at(Kind::Refcount, "this exit has no enter to undo", origin.site)
+                .warning()
+                .about(section)
+                .help(help),
+        );
+    }
+
+    pub fn report_freed(&mut self, block: Block, stack: Vec<Site>) {
+        let stack = stack.into_iter().map(Frame::Code).collect();
+        let draft = Draft::new(
+            Kind::FreedWhileMapped,
+            "this frees memory that is still mapped, so new data at its address will pass for present",
+            stack,
+        );
+        self.report(draft.of_block(&block).help("unmap it first, with `exit data`"));
+    }
+
+    pub fn report_leaks(&mut self) {
+        let blocks: Vec<Block> = self.blocks.mapped().copied().filter(|_| !sched::diagnostics::is_failing()).collect();
+        for block in blocks {
+            let draft = Draft::at(
+                Kind::Leak,
+                format!("the {} bytes that this maps are still mapped when the program ends", block.len),
+                block.mapped_at,
+            );
+            self.report(
+                draft
+                    .warning()
+                    .about(block.entry.map(|(host, _)| host).unwrap_or_default())
+                    .help("unmap them on every path, with `exit data`"),
+            );
+        }
+    }
+
+    /// False if the error is not a mapping mistake.
+    pub fn report_failure(&mut self, failure: &Failure) -> bool {
+        let stack: Vec<Frame> =
+            failure.device_stack.iter().cloned().chain(failure.stack.iter().copied().map(Frame::Code)).collect();
+        let mut draft = match failure.cause {
+            Cause::Access(addr) => match self.bad_access(addr, stack) {
+                Some(draft) => draft,
+                None => return false,
+            },
+            Cause::DeviceAddressOnHost(addr) => {
+                let draft = Draft::new(
+                    Kind::DevicePointerOnHost,
+                    format!("the host uses {addr}, which is a device address"),
+                    stack,
+                );
+                let draft =
+                    self.blocks.holding(addr).into_iter().fold(draft, |draft, (_, block)| draft.of_block(block));
+                draft.help("use it only in device code, or fetch the data with `update` and use the host's copy")
+            }
+            Cause::HostCall(function) => {
+                Draft::new(Kind::NotIndirect, "the device calls a host function that is not `indirect`", stack)
+                    .related("the function", function)
+                    .help("name it in `declare target enter(...) indirect`")
+            }
+            Cause::Map(error) => {
+                let (kind, section) = match error {
+                    MapError::PartialOverlap { section, .. }
+                    | MapError::SeparateMembers { section, .. }
+                    | MapError::AlreadyMapped { section, .. } => (Kind::PartialOverlap, section),
+                    MapError::NotPresent(section) => (Kind::NotPresent, section),
+                    MapError::TargetNotPresent { target: at, .. } | MapError::HolderNotPresent(at) => {
+                        (Kind::NotPresent, at.span(1))
+                    }
+                    MapError::NotAttached(at) => (Kind::Refcount, at.span(8)),
+                    _ => return false,
+                };
+                let mut draft = Draft::new(kind, error.to_string(), stack).about(section);
+                draft.finding.help = failure.help.clone();
+                error
+                    .neighbour()
+                    .into_iter()
+                    .fold(draft, |draft, other| draft.related(&format!("{} were mapped here", other.host), other.site))
+            }
+            Cause::Other => return false,
+        };
+        for (_, site) in failure.related.iter().filter(|(text, _)| text.starts_with("in the region")) {
+            draft = draft.related("in this region", *site);
+        }
+        self.report(draft);
+        true
+    }
+
+    /// `None` for a null or wild pointer, which is a bug of another kind.
+    fn bad_access(&self, addr: DeviceAddr, stack: Vec<Frame>) -> Option<Draft> {
+        let devices = 0..offload::devices::count();
+        let nearest =
+            devices.filter_map(|device| self.blocks.nearest(device, addr)).min_by_key(|block| block.distance(addr));
+        // The host has a device's addresses reserved, so only data that is near no block can be its own.
+        let is_near = |block: &&Block| block.distance(addr) < FURTHEST_OVERRUN;
+        let is_on_host = sys::raw::read_memory(self.host.memory, addr.0 as usize, &mut [0]);
+        Some(match nearest.filter(is_near) {
+            Some(block) if block.released_at.is_some() => Draft::new(Kind::UseAfterUnmap, "the device uses memory that has been released", stack)
+                .of_block(block)
+                .help("keep the data mapped for as long as the device has a pointer to it"),
+            Some(block) if block.distance(addr) == 0 => {
+                Draft::new(Kind::UnmappedAccess, "the device uses an address of another device", stack).of_block(block).help("map the data on this device too")
+            }
+            Some(block) => out_of_bounds(block, addr, None, stack),
+            None if is_on_host => Draft::new(Kind::UnmappedAccess, format!("the device uses the host address {addr}"), stack)
+                .about(HostAddr(addr.0 as usize).span(1))
+                .help("map the data that the pointer leads to, as in `map(s.p[0:n])`: mapping a struct copies only its pointers. A program that is written for unified shared memory runs with `--device host`"),
+            None => return None,
+        })
+    }
+}
+
+fn out_of_bounds(block: &Block, addr: DeviceAddr, access: Option<&Access>, stack: Vec<Frame>) -> Draft {
+    let verb = access.map_or("uses", |access| if access.writes { "writes" } else { "reads" });
+    let (distance, side) =
+        if addr < block.device { (block.distance(addr), "before") } else { (block.distance(addr) - 1, "after") };
+    let distance = if distance == 0 { "just".into() } else { format!("{distance} bytes") };
+    Draft::new(
+        Kind::OutOfBounds,
+        format!("the device {verb} memory {distance} {side} a section of {} bytes", block.len),
+        stack,
+    )
+    .of_block(block)
+    .help("map every element that the region uses: a section is [start:length] in C, and (first:last) in Fortran")
+}
