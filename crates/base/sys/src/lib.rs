@@ -1,6 +1,7 @@
 //! The processor's and the kernel's part in watching memory: a protected page faults, the instruction is decoded, and
 //! it is stepped with the page open. This is the one crate that knows x86-64's signal frames and instructions.
 
+pub mod arch;
 mod decode;
 pub mod raw;
 pub mod signals;

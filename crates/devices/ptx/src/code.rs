@@ -1,7 +1,6 @@
 //! A decoded function: a flat list of operations on numbered registers.
 
-use crate::arch::Handler;
-use crate::arithmetic::Scalar;
+use crate::arithmetic::{Handler, Scalar};
 use crate::syntax::Type;
 
 pub type Reg = u32;
@@ -74,7 +73,7 @@ pub enum Vote {
 /// What a warp does after it has arrived at a barrier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arrival {
-    GoOn,
+    Continue,
     Wait,
     /// It waits, and then gets this reduction of all arrivals' predicates.
     Count,
@@ -110,7 +109,7 @@ pub enum Kind {
     /// `sources` are the barrier, its number of threads or zero for all, and the predicate.
     Barrier(Arrival),
     Fence,
-    /// Follows what a spin loop is made of, and hands the processor on sooner.
+    /// Follows each instruction that a spin loop may wait with, and shortens the warp's turn.
     Poll,
     /// To the address in `sources[0]`, with the arguments `Code::arguments[detail]`.
     Call,

@@ -1,4 +1,4 @@
-//! What the host's memory and a device's have to do with each other.
+//! Access to host memory from device code, and to device memory from the host.
 
 use std::ffi::{c_int, c_void};
 use std::sync::LazyLock;

@@ -11,7 +11,6 @@
 //! | `inspect` | what a checker in the same process may see |
 //! | `driver` | the C entry points |
 
-mod arch;
 mod arithmetic;
 mod code;
 mod context;

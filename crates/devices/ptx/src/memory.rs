@@ -290,16 +290,8 @@ pub unsafe fn register(owner: Owner, start: NonNull<u8>, size: u64, writable: bo
         Some(_) => return Err(Error::InvalidValue),
         None => {}
     }
-    let storage = Storage { start, source: Source::Borrowed };
-    space.insert(Region {
-        start: address,
-        size,
-        kind: Kind::Registered { writable },
-        owner,
-        id: new_id(),
-        storage,
-        watched: Box::new([]),
-    });
+    let (storage, kind) = (Storage { start, source: Source::Borrowed }, Kind::Registered { writable });
+    space.insert(Region { start: address, size, kind, owner, id: new_id(), storage, watched: Box::new([]) });
     Ok(())
 }
 

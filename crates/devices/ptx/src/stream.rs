@@ -51,12 +51,12 @@ pub struct Stream {
     /// `completed` has grown.
     progress: Condvar,
     /// The stream's thread is needed.
-    summons: Condvar,
+    wake_up: Condvar,
 }
 
 impl Stream {
     pub fn new(is_blocking: bool) -> Arc<Stream> {
-        Arc::new(Stream { is_blocking, state: Mutex::default(), progress: Condvar::new(), summons: Condvar::new() })
+        Arc::new(Stream { is_blocking, state: Mutex::default(), progress: Condvar::new(), wake_up: Condvar::new() })
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -82,7 +82,7 @@ impl Stream {
         Ok(Mark { stream: self.clone(), count: state.submitted })
     }
 
-    /// It looks for work by the clock, so that submitting needs no system call and a missed summons only delays it.
+    /// It looks for work by the clock, so that submitting needs no system call and a missed wake-up only delays it.
     fn serve(&self) {
         let (mut state, mut idle_rounds) = (self.lock(), 0);
         while idle_rounds < IDLE_ROUNDS || !state.queue.is_empty() {
@@ -92,7 +92,7 @@ impl Stream {
                 (state, idle_rounds) = (self.run_next(state), 0);
             } else {
                 let seen = state.submitted;
-                state = self.summons.wait_timeout(state, delay).unwrap().0;
+                state = self.wake_up.wait_timeout(state, delay).unwrap().0;
                 idle_rounds = if state.submitted == seen { idle_rounds + 1 } else { 0 };
             }
         }
@@ -116,7 +116,7 @@ impl Stream {
     fn hurry(&self, state: &mut State, count: u64) {
         state.wanted = state.wanted.max(count);
         if !state.is_running {
-            self.summons.notify_one();
+            self.wake_up.notify_one();
         }
     }
 }

@@ -4,7 +4,6 @@ mod convert;
 mod float;
 mod integer;
 
-use crate::arch::Handler;
 use crate::code::Op;
 use crate::decode::Modifiers;
 use crate::exec::{LaneKernel, Registers};
@@ -91,7 +90,7 @@ macro_rules! formula {
                 result.to_register()
             }
         }
-        let handler = $crate::arch::Handler::of::<This>();
+        let handler = $crate::arithmetic::Handler::of::<This>();
         Operation { handler, scalar: This::apply, inputs: This::INPUTS, output: <$output>::TYPE, detail: 0 }
     }};
 }
@@ -111,9 +110,35 @@ macro_rules! for_type {
 }
 use for_type;
 
+/// Carries out one operation for a warp.
+#[derive(Clone, Copy)]
+pub struct Handler(unsafe fn(&mut Registers, &Op));
+
+impl Handler {
+    pub fn of<F: Formula>() -> Handler {
+        sys::for_wide_vectors! {
+            fn vectorised<F: Formula>(registers: &mut Registers, op: &Op) {
+                compute::<F>(registers, op, |[a, b, c], detail, out| {
+                    for (lane, out) in out.iter_mut().enumerate() {
+                        *out = F::apply([a[lane], b[lane], c[lane]], detail);
+                    }
+                });
+            }
+        }
+        let portable = |registers: &mut Registers, op: &Op| registers.compute_each_lane(op, F::apply);
+        Handler(if sys::arch::float::has_wide_vectors() { vectorised::<F> } else { portable })
+    }
+
+    #[inline(always)]
+    pub fn run(self, registers: &mut Registers, op: &Op) {
+        // SAFETY: `of` chose a function that this processor can run.
+        unsafe { self.0(registers, op) }
+    }
+}
+
 /// Does the work once when no input differs between the lanes.
 #[inline(always)]
-pub fn compute<F: Formula>(registers: &mut Registers, op: &Op, all_lanes: LaneKernel) {
+fn compute<F: Formula>(registers: &mut Registers, op: &Op, all_lanes: LaneKernel) {
     let (mut inputs, mut varying) = ([0; 3], false);
     for (input, &source) in inputs.iter_mut().zip(&op.sources).take(F::INPUTS.len()) {
         let (value, varies) = registers.peek(source);

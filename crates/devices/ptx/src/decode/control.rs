@@ -141,7 +141,7 @@ impl<'a> Decoder<'a> {
         let action = modifiers.take_any(&["sync", "arrive", "red"]);
         let arrival = match (action, modifiers.take_any(&["popc", "and", "or"]), modifiers.take_type()) {
             (Some("sync"), None, None) => Arrival::Wait,
-            (Some("arrive"), None, None) => Arrival::GoOn,
+            (Some("arrive"), None, None) => Arrival::Continue,
             (Some("red"), Some("popc"), Some(Type::U32)) => Arrival::Count,
             (Some("red"), Some("and"), Some(Type::Pred)) => Arrival::And,
             (Some("red"), Some("or"), Some(Type::Pred)) => Arrival::Or,
@@ -154,7 +154,7 @@ impl<'a> Decoder<'a> {
             all => (SINK, all, Operand::default()),
         };
         let (barrier, threads) = match rest {
-            [barrier] if arrival != Arrival::GoOn => (barrier, Operand::default()),
+            [barrier] if arrival != Arrival::Continue => (barrier, Operand::default()),
             [barrier, threads] => (barrier, self.source(threads, Type::U32)?),
             _ => return Err(self.miscounted(instruction)),
         };

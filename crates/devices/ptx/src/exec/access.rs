@@ -1,4 +1,4 @@
-//! Device code's way to memory. Every load, store and atomic operation, and every byte that `vprintf` reads, goes
+//! Checks device code's memory accesses. Every load, store and atomic operation, and every byte that `vprintf` reads, goes
 //! through [`Memory::locate`].
 
 use std::ops::Range;
@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use super::registers::{Lanes, Registers};
-use super::warp::Trail;
+use super::warp::CallStack;
 use super::{Launch, Step, fault, fault_at, members};
 use crate::arithmetic::Scalar;
 use crate::code::Op;
@@ -64,13 +64,13 @@ impl Span {
     const EMPTY: Span = Span { start: 0, size: 0, bytes: std::ptr::null_mut() };
 
     #[inline(always)]
-    fn place(self, address: u64, access: Access) -> Option<Place> {
+    fn place(self, address: u64, access: Access) -> Option<Location> {
         let offset = address.wrapping_sub(self.start);
         if offset >= self.size || self.size - offset < access.reach() || address as u32 & (access.align - 1) != 0 {
             std::hint::cold_path();
             return None;
         }
-        Some(Place(self.bytes.wrapping_add(offset as usize)))
+        Some(Location(self.bytes.wrapping_add(offset as usize)))
     }
 }
 
@@ -105,7 +105,7 @@ impl<'a> View<'a> {
 
     /// More pages may be watched once the host has served a reverse offload, and a fence follows the wait for that.
     #[inline(never)]
-    pub fn catch_up(&mut self) {
+    pub fn refresh(&mut self) {
         let changes = WATCH_CHANGES.load(Acquire);
         if std::mem::replace(&mut self.watch_changes, changes) != changes {
             self.forget();
@@ -227,7 +227,7 @@ fn is_local(address: u64) -> bool {
 }
 
 /// A checked, aligned place of its access's size. It is valid until the next call on the `Memory` that gave it.
-struct Place(*mut u8);
+struct Location(*mut u8);
 
 /// Evaluates the expression with `$cell` as the place's atomic integer of this size.
 macro_rules! with_cell {
@@ -240,7 +240,7 @@ macro_rules! with_cell {
         }
     };
     (@ $place:expr, $atomic:ty, $cell:ident, $body:expr) => {{
-        // SAFETY: a `Place` is aligned to its size, and lies in storage that the view or the stack holds.
+        // SAFETY: a `Location` is aligned to its size, and lies in storage that the view or the stack holds.
         let $cell = unsafe { <$atomic>::from_ptr($place.0.cast()) };
         $body
     }};
@@ -248,7 +248,7 @@ macro_rules! with_cell {
 
 // One text serves all four sizes, so some of its conversions are to the same type.
 #[allow(clippy::useless_conversion)]
-impl Place {
+impl Location {
     #[inline(always)]
     fn read(self, ty: Type) -> u64 {
         let bits = with_cell!(self, ty.size(), |cell| u64::from(cell.load(Acquire)));
@@ -289,19 +289,19 @@ macro_rules! specialised {
 pub struct Memory<'a, 'b> {
     pub view: &'a mut View<'b>,
     pub local: &'a mut LocalStack,
-    pub trail: &'a Trail<'a>,
+    pub call_stack: &'a CallStack<'a>,
 }
 
 impl Memory<'_, '_> {
     /// The one check that all accesses pass.
     #[inline(always)]
-    fn locate(&mut self, address: u64, access: Access, lane: usize) -> Step<Place> {
-        self.recall(address, access).map_or_else(|| self.locate_afresh(address, access, lane), Ok)
+    fn locate(&mut self, address: u64, access: Access, lane: usize) -> Step<Location> {
+        self.locate_cached(address, access).map_or_else(|| self.locate_uncached(address, access, lane), Ok)
     }
 
-    /// Its first half, which accepts only what its second half has found at this site before: never local memory.
+    /// The fast path: the span that this site used last. Local memory is never cached.
     #[inline(always)]
-    fn recall(&self, address: u64, access: Access) -> Option<Place> {
+    fn locate_cached(&self, address: u64, access: Access) -> Option<Location> {
         self.view.recent(access).place(address, access)
     }
 
@@ -312,13 +312,13 @@ impl Memory<'_, '_> {
         lanes: u32,
         addresses: impl Fn(usize) -> u64,
         access: Access,
-        mut visit: impl FnMut(usize, Place),
+        mut visit: impl FnMut(usize, Location),
     ) -> Step {
         let first = lanes.trailing_zeros() as usize % WARP_SIZE;
         // Unoptimised code keeps its variables in local memory, where one address is one row.
         if is_local(addresses(first)) && members(lanes).all(|lane| addresses(lane) == addresses(first)) {
-            let Place(word) = self.locate_afresh(addresses(first), access, first)?;
-            members(lanes).for_each(|lane| visit(lane, Place(word.wrapping_add((lane - first) * size_of::<u64>()))));
+            let Location(word) = self.locate_uncached(addresses(first), access, first)?;
+            members(lanes).for_each(|lane| visit(lane, Location(word.wrapping_add((lane - first) * size_of::<u64>()))));
             return Ok(());
         }
         let mut span = self.view.recent(access);
@@ -327,7 +327,7 @@ impl Memory<'_, '_> {
                 visit(lane, place);
             } else {
                 std::hint::cold_path();
-                visit(lane, self.locate_afresh(addresses(lane), access, lane)?);
+                visit(lane, self.locate_uncached(addresses(lane), access, lane)?);
                 span = self.view.recent(access);
             }
         }
@@ -335,14 +335,10 @@ impl Memory<'_, '_> {
     }
 
     #[inline(never)]
-    fn locate_afresh(&mut self, address: u64, access: Access, lane: usize) -> Step<Place> {
+    fn locate_uncached(&mut self, address: u64, access: Access, lane: usize) -> Step<Location> {
         if address & u64::from(access.align - 1) != 0 {
-            return access.refuse(
-                Error::MisalignedAddress,
-                address,
-                lane,
-                &format!("is not a multiple of {}", access.align),
-            );
+            let why = format!("is not a multiple of {}", access.align);
+            return access.refuse(Error::MisalignedAddress, address, lane, &why);
         }
         if is_local(address) {
             let offset = address - LOCAL_WINDOW;
@@ -353,7 +349,7 @@ impl Memory<'_, '_> {
                 }
                 _ => {
                     let word = self.local.rows[offset as usize / 8].as_mut_ptr().wrapping_add(lane);
-                    Ok(Place(word.cast::<u8>().wrapping_add(offset as usize % 8)))
+                    Ok(Location(word.cast::<u8>().wrapping_add(offset as usize % 8)))
                 }
             };
         }
@@ -369,21 +365,17 @@ impl Memory<'_, '_> {
             } else {
                 format!("at {:#x}", span.start)
             };
-            return access.refuse(
-                Error::IllegalAddress,
-                address,
-                lane,
-                &format!("goes past the {} bytes {what}", span.size),
-            );
+            let why = format!("goes past the {} bytes {what}", span.size);
+            return access.refuse(Error::IllegalAddress, address, lane, &why);
         };
         Ok(place)
     }
 
     #[cold]
     fn report(&self, observer: Observer, address: u64, Access { intent, size, site, .. }: Access) {
-        let is_piece = self.trail.calls(site).next().is_some_and(|(callee, op)| callee.copies_a_piece(op));
+        let is_piece = self.call_stack.calls(site).next().is_some_and(|(callee, op)| callee.copies_a_piece(op));
         let (reads, writes) = (intent != Intent::Write, intent != Intent::Read);
-        let lines = || self.trail.calls(site).filter_map(|(callee, op)| callee.line(op)).collect();
+        let lines = || self.call_stack.calls(site).filter_map(|(callee, op)| callee.line(op)).collect();
         observer.report(Use { address, size, reads, writes, is_piece }, &lines);
     }
 
@@ -396,7 +388,7 @@ impl Memory<'_, '_> {
     #[inline(always)]
     pub fn load(&mut self, registers: &mut Registers, op: &Op, ty: Type, site: usize) -> Step {
         let access = Access { intent: Intent::Read, size: ty.size(), align: op.detail, site };
-        match registers.uniform(op.sources[0]).and_then(|address| self.recall(address, access)) {
+        match registers.uniform(op.sources[0]).and_then(|address| self.locate_cached(address, access)) {
             Some(place) => registers.set(op.destination, specialised!(ty, place.read(ty))),
             None => self.load_lanes(registers, op, ty, site)?,
         }
@@ -428,7 +420,7 @@ impl Memory<'_, '_> {
         specialised!(ty, {
             let access = Access { intent: Intent::Write, size: ty.size(), align: op.detail, site };
             if let (Some(address), Some(value)) = (registers.uniform(op.sources[0]), registers.uniform(op.sources[1]))
-                && let Some(place) = self.recall(address, access)
+                && let Some(place) = self.locate_cached(address, access)
             {
                 place.write(ty.size(), value);
                 return Ok(());

@@ -3,7 +3,7 @@
 use super::access::View;
 use super::registers::Scratch;
 use super::step::{Budget, POLL_COST};
-use super::warp::{Rendezvous, Stop, Warp};
+use super::warp::{BarrierArrival, Stop, Warp};
 use super::{Launch, Step, coordinates, fault, members};
 use crate::code::Arrival;
 use crate::error::Error;
@@ -26,7 +26,7 @@ struct Barrier {
     arrived: u32,
     waiting: u32,
     voters: u32,
-    ayes: u32,
+    true_votes: u32,
 }
 
 pub enum Progress {
@@ -39,11 +39,11 @@ pub enum Progress {
 pub struct Block<'a> {
     launch: &'a Launch,
     shared: Storage,
-    crew: Crew<'a>,
+    scheduler: Scheduler<'a>,
 }
 
 /// The warps of a block, and what they wait for.
-struct Crew<'a> {
+struct Scheduler<'a> {
     warps: Vec<Warp<'a>>,
     /// What each warp that waits has asked for.
     arrivals: [Arrival; 32],
@@ -59,35 +59,41 @@ impl<'a> Block<'a> {
             Storage::zeroed(launch.shared_size()).or_else(|error| fault(error, None, "for a block's shared memory"))?;
         let warps =
             (0..launch.threads().div_ceil(WARP_THREADS)).map(|index| Warp::new(launch, index, scratch)).collect();
-        let crew =
-            Crew { warps, arrivals: [Arrival::Wait; 32], live: 0, waiting: 0, barriers: Default::default(), next: 0 };
-        Ok(Block { launch, shared, crew })
+        let scheduler = Scheduler {
+            warps,
+            arrivals: [Arrival::Wait; 32],
+            live: 0,
+            waiting: 0,
+            barriers: Default::default(),
+            next: 0,
+        };
+        Ok(Block { launch, shared, scheduler })
     }
 
     /// Makes a new or finished block the `index`th of the grid.
     pub fn start(&mut self, index: u64, kernel: Callee<'a>) -> Step {
-        let (crew, place) = (&mut self.crew, coordinates(index, self.launch.grid));
-        (crew.live, crew.barriers, crew.next) = (crew.all(), Default::default(), 0);
-        crew.warps.iter_mut().try_for_each(|warp| warp.start(place, kernel))
+        let (scheduler, place) = (&mut self.scheduler, coordinates(index, self.launch.grid));
+        (scheduler.live, scheduler.barriers, scheduler.next) = (scheduler.all(), Default::default(), 0);
+        scheduler.warps.iter_mut().try_for_each(|warp| warp.start(place, kernel))
     }
 
     pub fn run_slice(&mut self, scratch: &mut Scratch) -> Step<Progress> {
         let mut view = View::new(self.launch, &self.shared);
         let (mut spent, mut budget) = (0, Budget { left: 0, polls: 0 });
-        while self.crew.live != 0 {
+        while self.scheduler.live != 0 {
             if spent >= SLICE {
                 let polled = budget.polls as i32 * POLL_COST > spent / 2;
                 return Ok(if polled && view.reached_host { Progress::WaitsForHost } else { Progress::Unfinished });
             }
             budget.left = TURN;
-            self.crew.take_turn(&mut view, scratch, &mut budget)?;
+            self.scheduler.take_turn(&mut view, scratch, &mut budget)?;
             spent += TURN - budget.left;
         }
         Ok(Progress::Finished)
     }
 }
 
-impl Crew<'_> {
+impl Scheduler<'_> {
     fn all(&self) -> u32 {
         !u32::MAX.unbounded_shl(self.warps.len() as u32)
     }
@@ -100,8 +106,8 @@ impl Crew<'_> {
         let index = (self.next + ready.rotate_right(self.next as u32).trailing_zeros() as usize) % 32;
         self.next = index + 1;
         match self.warps[index].run(view, scratch, budget)? {
-            Stop::TurnOver => {}
-            Stop::AtBarrier(rendezvous) => self.arrive(index, &rendezvous, scratch)?,
+            Stop::Preempted => {}
+            Stop::AtBarrier(arriving) => self.arrive(index, &arriving, scratch)?,
             Stop::Finished => {
                 self.live &= !(1 << index);
                 (0..BARRIERS).for_each(|barrier| self.release_if_complete(barrier, scratch));
@@ -112,26 +118,23 @@ impl Crew<'_> {
 
     fn fail(&self, warp: usize, error: Error, text: String) -> Step {
         fault(error, None, text).map_err(|mut fault| {
-            self.warps[warp].say_where(&mut fault);
+            self.warps[warp].add_backtrace(&mut fault);
             fault
         })
     }
 
-    fn arrive(&mut self, warp: usize, rendezvous: &Rendezvous, scratch: &mut Scratch) -> Step {
-        let &Rendezvous { barrier: number, threads, arrival, lanes, ayes } = rendezvous;
+    fn arrive(&mut self, warp: usize, arriving: &BarrierArrival, scratch: &mut Scratch) -> Step {
+        let &BarrierArrival { barrier: number, threads, arrival, lanes, true_votes } = arriving;
         let Some(barrier) = self.barriers.get_mut(number as usize).filter(|_| threads % WARP_THREADS == 0) else {
-            return self.fail(
-                warp,
-                Error::IllegalInstruction,
-                format!("there is no barrier {number} for {threads} threads"),
-            );
+            let text = format!("there is no barrier {number} for {threads} threads");
+            return self.fail(warp, Error::IllegalInstruction, text);
         };
         barrier.expected = threads;
         barrier.threads += WARP_THREADS;
         barrier.arrived |= 1 << warp;
         barrier.voters += lanes.count_ones();
-        barrier.ayes += ayes.count_ones();
-        if arrival == Arrival::GoOn {
+        barrier.true_votes += true_votes.count_ones();
+        if arrival == Arrival::Continue {
             self.warps[warp].pass_barrier(0, scratch);
         } else {
             barrier.waiting |= 1 << warp;
@@ -152,13 +155,13 @@ impl Crew<'_> {
     }
 
     fn release(&mut self, number: usize, scratch: &mut Scratch) {
-        let Barrier { waiting, voters, ayes, .. } = std::mem::take(&mut self.barriers[number]);
+        let Barrier { waiting, voters, true_votes, .. } = std::mem::take(&mut self.barriers[number]);
         self.waiting &= !waiting;
         for warp in members(waiting) {
             let result = match self.arrivals[warp] {
-                Arrival::And => (ayes == voters).into(),
-                Arrival::Or => (ayes != 0).into(),
-                _ => ayes,
+                Arrival::And => (true_votes == voters).into(),
+                Arrival::Or => (true_votes != 0).into(),
+                _ => true_votes,
             };
             self.warps[warp].pass_barrier(result.into(), scratch);
         }

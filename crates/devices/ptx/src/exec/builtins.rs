@@ -64,11 +64,8 @@ fn free(context: &Context, address: u64, lane: usize) -> Step {
         }
         _ if address == 0 => {}
         _ => {
-            return fault(
-                Error::IllegalAddress,
-                Some(lane),
-                format!("free of {address:#x}, which is not a live block from malloc"),
-            );
+            let text = format!("free of {address:#x}, which is not a live block from malloc");
+            return fault(Error::IllegalAddress, Some(lane), text);
         }
     }
     Ok(())

@@ -48,12 +48,12 @@ pub fn vote(registers: &mut Registers, op: &Op, mode: Vote) {
     let holding = registers.holding(op.sources[0]);
     let results = registers.spread(op.sources[1]).map(|members| {
         let voters = members as u32 & registers.active;
-        let ayes = holding & voters;
+        let true_votes = holding & voters;
         u64::from(match mode {
-            Vote::All => (ayes == voters).into(),
-            Vote::Any => (ayes != 0).into(),
-            Vote::Uniform => (ayes == 0 || ayes == voters).into(),
-            Vote::Ballot => ayes,
+            Vote::All => (true_votes == voters).into(),
+            Vote::Any => (true_votes != 0).into(),
+            Vote::Uniform => (true_votes == 0 || true_votes == voters).into(),
+            Vote::Ballot => true_votes,
         })
     });
     registers.set_alike(op.destination, &results);

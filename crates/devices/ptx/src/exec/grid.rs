@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use super::block::{Block, Progress};
 use super::registers::Scratch;
 use super::{Step, fault, printf};
-use crate::arch::IeeeArithmetic;
 use crate::context::Context;
 use crate::error::Error;
 use crate::inspect::Observer;
@@ -94,15 +93,15 @@ impl Launch {
 impl<'a> Grid<'a> {
     /// Runs blocks until no more is waiting. A thread that pauses one takes one, so none is left behind.
     fn work<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Step {
-        let _ieee = IeeeArithmetic::begin();
-        let (mut scratch, mut finished, mut last_call) = (Scratch::new(), None, Instant::now());
+        let _ieee = sys::arch::float::IeeeArithmetic::begin();
+        let (mut scratch, mut finished, mut last_added) = (Scratch::new(), None, Instant::now());
         while self.launch.context.health().is_ok() {
             let Some(mut block) = self.next_block(&mut finished, &mut scratch)? else { break };
             let progress = block.run_slice(&mut scratch)?;
 
             let mut queue = self.queue.lock().unwrap();
-            let calls_for_help = queue.idle_cores > 0 && queue.has_work() && last_call.elapsed() > WORTH_A_THREAD;
-            queue.idle_cores -= u32::from(calls_for_help);
+            let adds_thread = queue.idle_cores > 0 && queue.has_work() && last_added.elapsed() > WORTH_A_THREAD;
+            queue.idle_cores -= u32::from(adds_thread);
             if let Progress::Finished = progress {
                 queue.room += 1;
                 finished = Some(block);
@@ -111,12 +110,12 @@ impl<'a> Grid<'a> {
             }
             drop(queue);
 
-            if calls_for_help {
+            if adds_thread {
                 // Without the new thread, this one does the work.
                 let thread = std::thread::Builder::new().name("ptx-core".into());
                 let work = || self.launch.report(self.work(scope));
                 _ = crate::host::with_signals_blocked(|| thread.spawn_scoped(scope, work));
-                last_call = Instant::now();
+                last_added = Instant::now();
             }
             if let Progress::WaitsForHost = progress {
                 std::thread::yield_now();

@@ -20,7 +20,7 @@ pub struct Budget {
 }
 
 /// Which warp of which block this is.
-pub struct Identity {
+pub struct WarpId {
     pub block: [u64; 3],
     pub warp: u32,
     /// `%tid`, for each axis.
@@ -36,7 +36,7 @@ pub fn run<'a>(
     join: u32,
     registers: &mut Registers,
     memory: &mut Memory,
-    (launch, identity): (&Launch, &Identity),
+    (launch, identity): (&Launch, &WarpId),
     budget: &mut Budget,
 ) -> Step<Option<&'a Op>> {
     let (mut at, join) = (*pc as usize, join as usize);
@@ -79,7 +79,7 @@ pub fn run<'a>(
             Kind::Vote(mode) => collective::vote(registers, op, mode),
             Kind::Fence => {
                 fence(Ordering::SeqCst);
-                memory.view.catch_up();
+                memory.view.refresh();
             }
             Kind::Poll => {
                 budget.polls += 1;
@@ -114,7 +114,7 @@ fn alloca(registers: &mut Registers, op: &Op, memory: &mut Memory) -> Step {
 }
 
 #[inline(never)]
-fn read_special(registers: &mut Registers, op: &Op, special: Special, launch: &Launch, identity: &Identity) {
+fn read_special(registers: &mut Registers, op: &Op, special: Special, launch: &Launch, identity: &WarpId) {
     static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
     let value = match special {
         Special::Thread(axis) => return registers.set_from(op.destination, &identity.thread[usize::from(axis)]),

@@ -6,7 +6,7 @@
 
 use super::access::{LocalStack, Memory, View};
 use super::registers::{Lanes, Registers, Scratch, Slot};
-use super::step::{self, Budget, Identity};
+use super::step::{self, Budget, WarpId};
 use super::{Fault, Launch, Step, builtins, coordinates, fault, fault_at, members};
 use crate::code::{Arrival, FIRST_PARAMETER, Kind, LOCAL_BASE, NO_JOIN, Op, Operand, RESULT, SINK, ZERO};
 use crate::error::Error;
@@ -34,13 +34,13 @@ struct Frame<'a> {
     local_before: (u64, u64),
 }
 
-/// How a warp has got to where it is.
-pub struct Trail<'a> {
+/// A warp's open calls.
+pub struct CallStack<'a> {
     frames: &'a [Frame<'a>],
     paths: &'a [Path],
 }
 
-impl Trail<'_> {
+impl CallStack<'_> {
     /// The innermost open calls, each with the operation that it is at. The first is at `site`.
     pub fn calls(&self, site: usize) -> impl Iterator<Item = (Callee<'_>, usize)> {
         let frames = self.frames.iter().rev();
@@ -50,25 +50,25 @@ impl Trail<'_> {
 }
 
 /// A warp's arrival at a barrier.
-pub struct Rendezvous {
+pub struct BarrierArrival {
     pub barrier: u32,
     /// Zero for the whole block.
     pub threads: u32,
     pub arrival: Arrival,
     pub lanes: u32,
     /// The lanes whose predicate holds.
-    pub ayes: u32,
+    pub true_votes: u32,
 }
 
 pub enum Stop {
-    TurnOver,
-    AtBarrier(Rendezvous),
+    Preempted,
+    AtBarrier(BarrierArrival),
     Finished,
 }
 
 pub struct Warp<'a> {
     launch: &'a Launch,
-    identity: Identity,
+    identity: WarpId,
     /// The lanes that have not exited.
     live: u32,
     slots: Vec<Slot>,
@@ -99,7 +99,7 @@ impl<'a> Warp<'a> {
             let lanes: Lanes = threads.map(|thread| thread[axis]);
             registers.set_alike(axis as u32, &lanes);
         }
-        let identity = Identity { block: [0; 3], warp: index, thread };
+        let identity = WarpId { block: [0; 3], warp: index, thread };
         let (slots, frames, paths, parked, local) = Default::default();
         Warp { launch, identity, live: 0, slots, frames, paths, parked, local, is_fresh_from_barrier: false }
     }
@@ -124,13 +124,13 @@ impl<'a> Warp<'a> {
     pub fn run(&mut self, view: &mut View, scratch: &mut Scratch, budget: &mut Budget) -> Step<Stop> {
         while self.settle(scratch) {
             if budget.left <= 0 {
-                return Ok(Stop::TurnOver);
+                return Ok(Stop::Preempted);
             }
             match self.run_top_path(view, scratch, budget) {
                 Ok(None) => {}
-                Ok(Some(rendezvous)) => return Ok(Stop::AtBarrier(rendezvous)),
+                Ok(Some(arriving)) => return Ok(Stop::AtBarrier(arriving)),
                 Err(mut fault) => {
-                    self.say_where(&mut fault);
+                    self.add_backtrace(&mut fault);
                     return Err(fault);
                 }
             }
@@ -158,11 +158,12 @@ impl<'a> Warp<'a> {
         view: &mut View,
         scratch: &mut Scratch,
         budget: &mut Budget,
-    ) -> Step<Option<Rendezvous>> {
+    ) -> Step<Option<BarrierArrival>> {
         let code = self.frame().callee.code;
         let mut registers = registers!(self, scratch);
         let (path, below) = self.paths.split_last_mut().expect("`settle` leaves a path");
-        let mut memory = Memory { view, local: &mut self.local, trail: &Trail { frames: &self.frames, paths: below } };
+        let mut memory =
+            Memory { view, local: &mut self.local, call_stack: &CallStack { frames: &self.frames, paths: below } };
         let who = (self.launch, &self.identity);
         let Some(op) = step::run(&code.ops, &mut path.pc, path.join, &mut registers, &mut memory, who, budget)? else {
             return Ok(None);
@@ -172,14 +173,14 @@ impl<'a> Warp<'a> {
         match op.kind {
             Kind::Branch { when, target } => {
                 let taking = step::taking(&registers, op, when);
-                self.part(op.detail, [(target, taking), (pc + 1, lanes & !taking)]);
+                self.diverge(op.detail, [(target, taking), (pc + 1, lanes & !taking)]);
             }
             Kind::Call => {
                 let address = registers.first(first);
                 let (calling, arguments) =
                     (step::lanes_equal(&registers, first, address), &code.arguments[op.detail as usize]);
                 if calling != lanes {
-                    self.part(pc + 1, [(pc, lanes & !calling), (pc, calling)]);
+                    self.diverge(pc + 1, [(pc, lanes & !calling), (pc, calling)]);
                 } else if let Some(builtin) = module::builtin_at(address) {
                     let place = (op.destination, pc as usize);
                     builtins::call(builtin, arguments, place, &mut registers, &mut memory, self.launch)?;
@@ -199,7 +200,13 @@ impl<'a> Warp<'a> {
             }
             Kind::Barrier(arrival) => {
                 let (barrier, threads) = (registers.first(first) as u32, registers.first(second) as u32);
-                return Ok(Some(Rendezvous { barrier, threads, arrival, lanes, ayes: registers.holding(third) }));
+                return Ok(Some(BarrierArrival {
+                    barrier,
+                    threads,
+                    arrival,
+                    lanes,
+                    true_votes: registers.holding(third),
+                }));
             }
             Kind::Return => self.withdraw(lanes, self.frame().first_path),
             Kind::Exit => {
@@ -212,7 +219,7 @@ impl<'a> Warp<'a> {
     }
 
     /// Splits the top path into two, each a place and its lanes. The last runs first.
-    fn part(&mut self, join: u32, sides: [(u32, u32); 2]) {
+    fn diverge(&mut self, join: u32, sides: [(u32, u32); 2]) {
         let outer = self.top().join;
         let join = if join == NO_JOIN { outer } else { join };
         if join == outer {
@@ -312,9 +319,9 @@ impl<'a> Warp<'a> {
         self.top().pc += 1;
     }
 
-    pub fn say_where(&self, fault: &mut Fault) {
-        let trail = Trail { frames: &self.frames, paths: &self.paths };
-        for (callee, op) in trail.calls(self.paths.last().map_or(0, |path| path.pc as usize)) {
+    pub fn add_backtrace(&self, fault: &mut Fault) {
+        let call_stack = CallStack { frames: &self.frames, paths: &self.paths };
+        for (callee, op) in call_stack.calls(self.paths.last().map_or(0, |path| path.pc as usize)) {
             fault.text += &format!("\n  at {}", callee.describe(op));
             fault.lines.extend(callee.line(op));
         }

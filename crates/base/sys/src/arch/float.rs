@@ -1,0 +1,37 @@
+//! The floating-point and vector units.
+
+use std::arch::{asm, is_x86_feature_detected};
+
+/// Compiles a function for wide vectors and fused multiply-add. Call it only if [`has_wide_vectors`].
+#[macro_export]
+macro_rules! for_wide_vectors {
+    ($function:item) => {
+        #[target_feature(enable = "avx2,fma")]
+        $function
+    };
+}
+
+pub fn has_wide_vectors() -> bool {
+    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
+}
+
+/// Gives this thread IEEE arithmetic while it lives: a program built with `-ffast-math` or `-ffpe-trap` flushes or
+/// traps on the host, which must not reach device code.
+pub struct IeeeArithmetic(u32);
+
+impl IeeeArithmetic {
+    pub fn begin() -> IeeeArithmetic {
+        const DEFAULT: u32 = 0x1f80;
+        let mut saved = 0;
+        // SAFETY: this sets the control word that Rust assumes.
+        unsafe { asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &mut saved, in(reg) &DEFAULT, options(nostack)) };
+        IeeeArithmetic(saved)
+    }
+}
+
+impl Drop for IeeeArithmetic {
+    fn drop(&mut self) {
+        // SAFETY: this restores the caller's control word.
+        unsafe { asm!("ldmxcsr [{}]", in(reg) &self.0, options(nostack)) };
+    }
+}
