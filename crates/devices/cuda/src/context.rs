@@ -9,10 +9,8 @@ use map::{DeviceAddr, HostAddr};
 use offload::backend::MemoryUse;
 use offload::{BiasedLock, Result, lock};
 
-use crate::driver::{Driver, Handle, Status, attribute, call};
+use crate::driver::{Driver, Handle, Marker, Ptx, Status, attribute, call};
 use crate::pinned::Pinned;
-use crate::ptx::Ptx;
-use crate::reset::Marker;
 use crate::settings;
 
 pub struct Context {
@@ -24,8 +22,8 @@ pub struct Context {
     pub inspector: Option<&'static Ptx>,
     pub multiprocessors: u32,
     pub registers_per_multiprocessor: u32,
-    /// Shared by the kernels that may call the host. Freeing waits for every kernel, and happens under the map's lock,
-    /// which serving such a call needs. So while one runs, frees are put off.
+    /// Shared by the kernels that may call the host. Freeing waits for every kernel, so the host code that such a
+    /// kernel calls would wait for its own caller. While one runs, frees are put off.
     calling_kernels: RwLock<()>,
     put_off: Mutex<Vec<Freed>>,
     /// The lengths of the allocations, by their start.
@@ -131,7 +129,6 @@ impl Context {
         len: u64,
     ) -> Result<Option<DeviceAddr>> {
         self.enter()?;
-        self.release_put_off();
         let mut addr = 0;
         // SAFETY: `addr` outlives the call.
         match unsafe { allocate(&mut addr, len.max(1) as usize) } {
@@ -171,7 +168,7 @@ impl Context {
     }
 
     /// A failure here means a faulted context, which the next real work reports.
-    fn release_put_off(&self) {
+    pub fn release_put_off(&self) {
         let Ok(_no_calling_kernels) = self.calling_kernels.try_write() else { return };
         let all = std::mem::take(&mut *lock(&self.put_off));
         // After a reset the addresses may be those of the program's own new allocations.

@@ -3,7 +3,7 @@
 use offload::{Error, Result};
 
 use crate::context::Context;
-use crate::module::Entry;
+use crate::kernel::LoadedKernel;
 
 pub const WARP: u32 = 32;
 const DEFAULT_THREADS: u32 = 8;
@@ -13,40 +13,40 @@ const MOST_WORKERS_WITH_LONG_VECTORS: u32 = 15;
 /// An OpenMP thread is a warp, and a team a block. No more blocks are started than the card holds at once: each block
 /// needs stacks, and GCC's code runs further teams in turn.
 #[inline]
-pub fn teams(context: &Context, entry: &Entry, teams: u32, threads: u32) -> (u32, u32) {
-    let threads = if threads == 0 { DEFAULT_THREADS } else { threads }.min(entry.most_threads / WARP).clamp(1, WARP);
+pub fn teams(context: &Context, kernel: &LoadedKernel, teams: u32, threads: u32) -> (u32, u32) {
+    let threads = if threads == 0 { DEFAULT_THREADS } else { threads }.min(kernel.most_threads / WARP).clamp(1, WARP);
     if teams == 1 {
         return (1, threads);
     }
     let resident =
-        (context.registers_per_multiprocessor / (entry.registers * WARP * threads)).max(1) * context.multiprocessors;
+        (context.registers_per_multiprocessor / (kernel.registers * WARP * threads)).max(1) * context.multiprocessors;
     (if teams == 0 { resident } else { teams.min(resident) }, threads)
 }
 
 /// OpenACC's gangs, workers and vector length. What the compiler has fixed comes first, then the construct's wishes.
 #[inline]
-pub fn gangs(entry: &Entry, asked: [u32; 3]) -> Result<[u32; 3]> {
+pub fn gangs(kernel: &LoadedKernel, asked: [u32; 3]) -> Result<[u32; 3]> {
     let defaults = offload::acc::device::default_dimensions();
-    let given = |axis: usize| [entry.dimensions[axis], asked[axis]].into_iter().find(|&size| size > 0);
+    let given = |axis: usize| [kernel.dimensions[axis], asked[axis]].into_iter().find(|&size| size > 0);
     let default = |axis: usize| Some(defaults[axis]).filter(|&size| size > 0);
-    let (grid, block) = entry.occupancy;
+    let (grid, block) = kernel.occupancy;
     let vector = given(2).unwrap_or(WARP);
     let most_workers = if vector > WARP { MOST_WORKERS_WITH_LONG_VECTORS } else { u32::MAX };
     let workers = given(1).or(default(1)).unwrap_or((block / vector).clamp(1, most_workers));
     // Twice as many warps as fill the card, which evens out gangs that take different times.
     let gangs = given(0).or(default(0)).unwrap_or((2 * grid * (block / WARP)).max(1));
-    if workers.saturating_mul(vector) > entry.most_threads || workers > most_workers {
-        return Err(too_large(entry, workers, vector, most_workers));
+    if workers.saturating_mul(vector) > kernel.most_threads || workers > most_workers {
+        return Err(too_large(kernel, workers, vector, most_workers));
     }
     Ok([gangs, workers, vector])
 }
 
 #[cold]
-fn too_large(entry: &Entry, workers: u32, vector: u32, most_workers: u32) -> Error {
-    let name = entry.name.to_string_lossy();
+fn too_large(kernel: &LoadedKernel, workers: u32, vector: u32, most_workers: u32) -> Error {
+    let name = kernel.name.to_string_lossy();
     Error::new(format_args!("the GPU cannot launch {name} with num_workers({workers}) and vector_length({vector})"))
         .help(format_args!(
             "with that vector length it can have at most {} workers",
-            (entry.most_threads / vector).min(most_workers)
+            (kernel.most_threads / vector).min(most_workers)
         ))
 }

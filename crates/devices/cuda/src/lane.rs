@@ -11,7 +11,8 @@ use offload::{Error, Result, images};
 use crate::context::Context;
 use crate::driver::Handle;
 use crate::geometry::{self, WARP};
-use crate::module::{Entry, Modules};
+use crate::kernel::LoadedKernel;
+use crate::module::{Loader, Modules};
 use crate::settings;
 use crate::stacks::{Stacks, WARP_STACK_BYTES};
 use crate::stream::{Ordering, Stream};
@@ -51,17 +52,15 @@ pub struct CudaLane {
     stacks: Block,
     /// An OpenMP kernel may still be running.
     has_turn: bool,
+    /// A copy of the start of [`Modules::kernels`], which spares a launch that lock.
+    kernels: Vec<&'static LoadedKernel>,
 }
 
 impl CudaLane {
     pub fn new(shared: Arc<Shared>) -> Self {
         let [stream, side] =
             [Ordering::WithNullStream, Ordering::Independent].map(|ordering| Stream::new(shared.context, ordering));
-        Self { shared, stream, side, stacks: Block::default(), has_turn: false }
-    }
-
-    pub fn context(&self) -> &'static Context {
-        self.shared.context
+        Self { shared, stream, side, stacks: Block::default(), has_turn: false, kernels: Vec::new() }
     }
 
     #[inline]
@@ -91,18 +90,6 @@ impl CudaLane {
                 std::ptr::null_mut(),
             )
         })
-    }
-
-    /// Runs a kernel of one thread to its end.
-    pub fn run_alone(&mut self, function: Handle, needs_stack: bool) -> Result<()> {
-        match needs_stack {
-            false => self.start(function, 1, [1, 1], 0, [])?,
-            true if self.has_stacks(1)? => {
-                self.start(function, 1, [1, 1], 0, [self.stacks.base.0 + WARP_STACK_BYTES])?
-            }
-            true => return Err(no_room_for_stacks()),
-        }
-        self.finish()
     }
 
     #[inline]
@@ -140,11 +127,17 @@ impl CudaLane {
     }
 
     #[inline]
-    fn start_teams(&mut self, entry: &Entry, launch: Launch, asked: (Option<u32>, u32), host: &dyn Host) -> Result<()> {
-        let changed = entry.changing_icvs.filter(|_| Icvs::matter_to(launch.geometry));
+    fn start_teams(
+        &mut self,
+        kernel: &LoadedKernel,
+        launch: Launch,
+        asked: (Option<u32>, u32),
+        host: &dyn Host,
+    ) -> Result<()> {
+        let changed = kernel.changing_icvs.filter(|_| Icvs::matter_to(launch.geometry));
         let icvs = changed.map_or(Ok(self.shared.icvs), |addr| Icvs::read(addr, &mut self.stream))?;
         let (teams, threads) = icvs.complete(asked.0, asked.1);
-        let (mut blocks, threads) = geometry::teams(self.shared.context, entry, teams, threads);
+        let (mut blocks, threads) = geometry::teams(self.shared.context, kernel, teams, threads);
         let shape = |blocks| {
             let teams = |asked| if asked == 0 || asked == blocks { blocks } else { Shape::UNKNOWN_TEAMS };
             Shape { threads: threads as u8, teams: asked.0.map_or(Shape::NO_TEAMS, teams) }
@@ -159,39 +152,43 @@ impl CudaLane {
             self.take_turn(shape(blocks))?;
         }
         let parameters = [launch.arguments.0, self.stacks.base.0, WARP_STACK_BYTES];
-        self.start(entry.function, blocks, [WARP, threads], settings::get().low_latency_bytes, parameters)
+        self.start(kernel.function, blocks, [WARP, threads], settings::get().low_latency_bytes, parameters)
     }
 
     #[inline]
     fn start_region(&mut self, launch: Launch, host: &dyn Host) -> Result<()> {
-        let entry = Entry::of_kernel(launch.kernel);
+        let index = launch.kernel.0 as usize;
+        if index >= self.kernels.len() {
+            self.kernels.extend_from_slice(&self.shared.modules.kernels()[self.kernels.len()..]);
+        }
+        let kernel = self.kernels[index];
         match launch.geometry {
             Geometry::OpenAcc(asked) => {
-                let [gangs, workers, vector] = geometry::gangs(entry, asked)?;
-                self.start(entry.function, gangs, [vector, workers], 0, [launch.arguments.0])
+                let [gangs, workers, vector] = geometry::gangs(kernel, asked)?;
+                self.start(kernel.function, gangs, [vector, workers], 0, [launch.arguments.0])
             }
             Geometry::OpenMp { teams, thread_limit } if images::requirements().reverse_offload() => {
-                self.launch_and_serve(entry, launch, (teams, thread_limit), host)
+                self.launch_and_serve(kernel, launch, (teams, thread_limit), host)
             }
-            Geometry::OpenMp { teams, thread_limit } => self.start_teams(entry, launch, (teams, thread_limit), host),
+            Geometry::OpenMp { teams, thread_limit } => self.start_teams(kernel, launch, (teams, thread_limit), host),
         }
     }
 
     /// Watches the mailboxes until the kernel has ended. It never sleeps, which is what the driver's own wait does too.
     fn launch_and_serve(
         &mut self,
-        entry: &Entry,
+        kernel: &LoadedKernel,
         launch: Launch,
         asked: (Option<u32>, u32),
         host: &dyn Host,
     ) -> Result<()> {
         let mailboxes = self.shared.modules.mailboxes();
         if mailboxes.is_empty() {
-            return self.start_teams(entry, launch, asked, host);
+            return self.start_teams(kernel, launch, asked, host);
         }
         self.side.prepare()?;
-        let _frees_put_off = self.shared.context.put_off_frees();
-        self.start_teams(entry, launch, asked, host)?;
+        let frees_put_off = self.shared.context.put_off_frees();
+        self.start_teams(kernel, launch, asked, host)?;
         while !self.stream.is_idle().map_err(|error| self.shared.modules.explain(error))? {
             let mut has_served = false;
             for mailbox in std::iter::repeat_n(&mailboxes, LOOKS_PER_QUERY).flatten() {
@@ -202,6 +199,8 @@ impl CudaLane {
                 std::thread::yield_now();
             }
         }
+        drop(frees_put_off);
+        self.shared.context.release_put_off();
         Ok(())
     }
 }
@@ -209,6 +208,23 @@ impl CudaLane {
 #[cold]
 fn no_room_for_stacks() -> Error {
     Error::new("the GPU is out of memory: there is no room for a kernel's stacks")
+}
+
+impl Loader for CudaLane {
+    fn context(&self) -> &'static Context {
+        self.shared.context
+    }
+
+    fn run_alone(&mut self, function: Handle, needs_stack: bool) -> Result<()> {
+        match needs_stack {
+            false => self.start(function, 1, [1, 1], 0, [])?,
+            true if self.has_stacks(1)? => {
+                self.start(function, 1, [1, 1], 0, [self.stacks.base.0 + WARP_STACK_BYTES])?
+            }
+            true => return Err(no_room_for_stacks()),
+        }
+        self.finish()
+    }
 }
 
 impl Transfer for CudaLane {

@@ -7,14 +7,13 @@ mod context;
 mod driver;
 mod geometry;
 mod indirect;
+mod kernel;
 mod lane;
 mod link;
 mod merge;
 mod module;
 mod pinned;
-mod ptx;
 mod regions;
-mod reset;
 mod reverse;
 mod settings;
 mod stacks;
@@ -107,7 +106,6 @@ impl Device for Gpu {
     }
 
     fn allocate(&self, len: u64) -> Result<Option<DeviceAddr>> {
-        self.shared.stacks.trim_if_large(self.shared.context);
         self.shared.context.allocate_for_data(len)
     }
 
@@ -117,6 +115,7 @@ impl Device for Gpu {
 
     fn trim(&self) {
         self.shared.stacks.trim(self.shared.context);
+        self.shared.context.release_put_off();
     }
 
     fn memory_use(&self) -> Result<MemoryUse> {
@@ -133,20 +132,20 @@ impl Device for Gpu {
     }
 
     fn refresh_images(&self, lane: &mut dyn Lane, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
-        self.shared.modules.refresh(lane.as_own()?, publish)
+        self.shared.modules.refresh(lane.as_own::<CudaLane>()?, publish)
     }
 
     fn kernel(&self, function: HostAddr) -> Result<Option<Kernel>> {
-        Ok(self.shared.modules.kernel(function)?.map(module::Entry::to_kernel))
+        self.shared.modules.kernel(function)
     }
 
     fn describe_launch(&self, kernel: Kernel, asked: [u32; 3]) -> (Option<&CStr>, [u32; 3]) {
-        let entry = module::Entry::of_kernel(kernel);
-        (Some(&entry.name), geometry::gangs(entry, asked).unwrap_or(asked))
+        let kernel = self.shared.modules.kernels()[kernel.0 as usize];
+        (Some(&kernel.name), geometry::gangs(kernel, asked).unwrap_or(asked))
     }
 
     fn destroy_objects(&self, lane: &mut dyn Lane) -> Result<()> {
-        self.shared.modules.destroy_objects(lane.as_own()?)
+        self.shared.modules.destroy_objects(lane.as_own::<CudaLane>()?)
     }
 
     fn has_shut_down(&self) -> bool {

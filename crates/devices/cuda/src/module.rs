@@ -1,7 +1,7 @@
 //! The images that one card has loaded.
 
 use std::ffi::{CStr, CString};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use map::{DeviceAddr, HostAddr, Variable};
 use offload::backend::{ImageChange, Kernel, Transfer};
@@ -12,37 +12,18 @@ use offload::{Error, Result, lock};
 
 use crate::context::Context;
 use crate::driver::{Handle, Status, attribute, call};
-use crate::lane::CudaLane;
+use crate::kernel::LoadedKernel;
 use crate::merge::{Merged, Renaming};
 use crate::regions::{self, Listed};
 use crate::reverse::Mailbox;
 use crate::vtables::Vtables;
 use crate::{indirect, link};
 
-/// A kernel, with what its launches need to know. It is never freed, so that a launch can hold it without a lock.
-pub struct Entry {
-    pub function: Handle,
-    pub name: CString,
-    /// OpenACC's, where the compiler has fixed them.
-    pub dimensions: [u32; 3],
-    pub registers: u32,
-    pub most_threads: u32,
-    /// The least grid that fills the card, and its block size.
-    pub occupancy: (u32, u32),
-    /// Where the ICVs are, if device code may change them.
-    pub changing_icvs: Option<DeviceAddr>,
-}
-
-impl Entry {
-    pub fn to_kernel(&'static self) -> Kernel {
-        Kernel(DeviceAddr::of(self).0)
-    }
-
-    #[inline]
-    pub fn of_kernel(kernel: Kernel) -> &'static Self {
-        // SAFETY: this back end gets back only the kernels that `to_kernel` has made.
-        unsafe { &*DeviceAddr(kernel.0).as_ptr() }
-    }
+/// The stream on which modules are set up and torn down.
+pub trait Loader: Transfer {
+    fn context(&self) -> &'static Context;
+    /// Runs a kernel of one thread to its end.
+    fn run_alone(&mut self, function: Handle, needs_stack: bool) -> Result<()>;
 }
 
 /// What the driver has linked and loaded: one image, or several that may call each other.
@@ -58,7 +39,7 @@ struct LoadedImage {
     module: Arc<Module>,
     names: Renaming,
     /// Each region's host function, its kernel's name and dimensions, and the kernel once it has been asked for.
-    regions: Vec<(HostAddr, CString, [u32; 3], Option<&'static Entry>)>,
+    regions: Vec<(HostAddr, CString, [u32; 3], Option<&'static LoadedKernel>)>,
     variables: Vec<Variable>,
     indirect: Vec<(HostAddr, DeviceAddr)>,
     /// The regions that device code can ask the host to run.
@@ -71,6 +52,8 @@ struct LoadedImage {
 pub struct Modules {
     tracker: ImageTracker,
     loaded: Mutex<Vec<LoadedImage>>,
+    /// Every kernel that has been asked for. A [`Kernel`] is an index here.
+    kernels: Mutex<Vec<&'static LoadedKernel>>,
 }
 
 impl Modules {
@@ -79,7 +62,7 @@ impl Modules {
         self.tracker.is_behind()
     }
 
-    pub fn refresh(&self, lane: &mut CudaLane, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
+    pub fn refresh(&self, lane: &mut dyn Loader, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
         self.tracker.refresh(images::NVPTX, |images| {
             let has_gone = |loaded: &mut LoadedImage| !images.iter().any(|image| Arc::ptr_eq(image, &loaded.image));
             let gone: Vec<LoadedImage> = lock(&self.loaded).extract_if(.., has_gone).collect();
@@ -94,7 +77,7 @@ impl Modules {
         &self,
         gone: Vec<LoadedImage>,
         new: Vec<Arc<Image>>,
-        lane: &mut CudaLane,
+        lane: &mut dyn Loader,
         publish: &mut dyn FnMut(ImageChange),
     ) -> Result<()> {
         let mut changed = Vec::new();
@@ -117,12 +100,19 @@ impl Modules {
         lane.finish().map(|()| publish(ImageChange::Loaded(new_variables)))
     }
 
-    pub fn destroy_objects(&self, lane: &mut CudaLane) -> Result<()> {
+    pub fn destroy_objects(&self, lane: &mut dyn Loader) -> Result<()> {
         lock(&self.loaded).iter_mut().rev().try_for_each(|image| image.destroy_objects(lane))
     }
 
-    pub fn kernel(&self, function: HostAddr) -> Result<Option<&'static Entry>> {
-        lock(&self.loaded).iter_mut().find_map(|image| image.kernel(function).transpose()).transpose()
+    pub fn kernel(&self, function: HostAddr) -> Result<Option<Kernel>> {
+        let found = lock(&self.loaded).iter_mut().find_map(|image| image.kernel(function).transpose()).transpose()?;
+        let mut kernels = lock(&self.kernels);
+        kernels.extend(found);
+        Ok(found.map(|_| Kernel(kernels.len() as u64 - 1)))
+    }
+
+    pub fn kernels(&self) -> MutexGuard<'_, Vec<&'static LoadedKernel>> {
+        lock(&self.kernels)
     }
 
     pub fn mailboxes(&self) -> Vec<Arc<Mailbox>> {
@@ -165,7 +155,7 @@ impl Modules {
 
 /// Returns the images of each new module. GCC translates function pointers only in an image that has `indirect` functions,
 /// so those are linked together, as far as their runtimes agree.
-fn load_all(images: &[Arc<Image>], lane: &mut CudaLane) -> Result<Vec<Vec<LoadedImage>>> {
+fn load_all(images: &[Arc<Image>], lane: &mut dyn Loader) -> Result<Vec<Vec<LoadedImage>>> {
     let has_indirect = |image: &Arc<Image>| !image.tables().indirect.is_empty();
     let has_partners = images.iter().filter(|image| has_indirect(image)).count() > 1;
     let (mut modules, mut rest) = (Vec::new(), images.iter().collect::<Vec<_>>());
@@ -191,7 +181,7 @@ fn load_all(images: &[Arc<Image>], lane: &mut CudaLane) -> Result<Vec<Vec<Loaded
 
 impl Module {
     /// Fills in the variables of the device's half of libgomp. A module has only those that its code needs.
-    fn start(handle: Handle, members: Vec<(&Arc<Image>, Renaming)>, lane: &mut CudaLane) -> Result<Vec<LoadedImage>> {
+    fn start(handle: Handle, members: Vec<(&Arc<Image>, Renaming)>, lane: &mut dyn Loader) -> Result<Vec<LoadedImage>> {
         let context = lane.context();
         let mut module = Self { context, handle, changing_icvs: None, mailbox: OnceLock::new() };
         if let Some((addr, len)) = module.global(c"__gomp_additional_icvs")?.or(module.global(c"__gomp_device_num")?) {
@@ -220,7 +210,7 @@ impl Module {
     }
 
     /// Lists the functions of all its images that are still there. A kernel may be reading the old table, so that is left.
-    fn write_indirect_table(self: &Arc<Self>, loaded: &[LoadedImage], lane: &mut CudaLane) -> Result<()> {
+    fn write_indirect_table(self: &Arc<Self>, loaded: &[LoadedImage], lane: &mut dyn Loader) -> Result<()> {
         let own: Vec<_> = loaded.iter().filter(|image| Arc::ptr_eq(&image.module, self)).collect();
         if own.is_empty() {
             return Ok(());
@@ -270,7 +260,7 @@ impl LoadedImage {
         module: Arc<Module>,
         names: Renaming,
         calls_host: bool,
-        lane: &mut CudaLane,
+        lane: &mut dyn Loader,
     ) -> Result<Self> {
         let (parts, tables) = (Nvptx::of(&image)?, image.tables());
         if parts.variables.len() != tables.variables.len() {
@@ -308,7 +298,7 @@ impl LoadedImage {
         }
         if images::requirements().reverse_offload() {
             // Later this would happen under the map's lock, and wait for a kernel that needs that lock to be served.
-            (0..this.regions.len()).try_for_each(|index| this.entry(index).map(drop))?;
+            (0..this.regions.len()).try_for_each(|index| this.load_kernel(index).map(drop))?;
         }
         Ok(this)
     }
@@ -321,7 +311,7 @@ impl LoadedImage {
         self.names.of(name).map_or(Ok(None), |name| self.module.function(&name))
     }
 
-    fn table(&self, name: &CStr, count: usize, lane: &mut CudaLane) -> Result<Vec<DeviceAddr>> {
+    fn table(&self, name: &CStr, count: usize, lane: &mut dyn Loader) -> Result<Vec<DeviceAddr>> {
         let mut words = vec![[0; 8]; count];
         if count > 0 {
             let table = self.global(name)?.filter(|&(_, len)| len == 8 * count);
@@ -333,11 +323,11 @@ impl LoadedImage {
         Ok(words.into_iter().map(|word| DeviceAddr(u64::from_ne_bytes(word))).collect())
     }
 
-    fn kernel(&mut self, on_host: HostAddr) -> Result<Option<&'static Entry>> {
-        self.regions.iter().position(|region| region.0 == on_host).map_or(Ok(None), |index| self.entry(index))
+    fn kernel(&mut self, on_host: HostAddr) -> Result<Option<&'static LoadedKernel>> {
+        self.regions.iter().position(|region| region.0 == on_host).map_or(Ok(None), |index| self.load_kernel(index))
     }
 
-    fn entry(&mut self, index: usize) -> Result<Option<&'static Entry>> {
+    fn load_kernel(&mut self, index: usize) -> Result<Option<&'static LoadedKernel>> {
         const MOST_THREADS: i32 = 0;
         const REGISTERS: i32 = 4;
         let (_, name, dimensions, None) = self.regions[index].clone() else { return Ok(self.regions[index].3) };
@@ -355,7 +345,7 @@ impl LoadedImage {
         }
         let [most_threads, registers, grid, block] =
             [most_threads, registers, grid, block].map(|number| number.max(1) as u32);
-        let entry = Entry {
+        let kernel = LoadedKernel {
             function,
             name,
             dimensions,
@@ -364,12 +354,12 @@ impl LoadedImage {
             occupancy: (grid, block),
             changing_icvs: self.module.changing_icvs,
         };
-        self.regions[index].3 = Some(Box::leak(Box::new(entry)));
+        self.regions[index].3 = Some(Box::leak(Box::new(kernel)));
         Ok(self.regions[index].3)
     }
 
     /// Runs the constructors or destructors of `declare target` objects. In an OpenMP image they need a stack.
-    fn run_static_functions(&self, which: &str, lane: &mut CudaLane) -> Result<()> {
+    fn run_static_functions(&self, which: &str, lane: &mut dyn Loader) -> Result<()> {
         for (suffix, needs_stack) in [("", false), ("__mgomp", true)] {
             let name = CString::new(format!("__do_global_{which}__entry{suffix}")).unwrap_or_default();
             if let Some(function) = self.function(&name)? {
@@ -379,12 +369,12 @@ impl LoadedImage {
         Ok(())
     }
 
-    fn destroy_objects(&mut self, lane: &mut CudaLane) -> Result<()> {
+    fn destroy_objects(&mut self, lane: &mut dyn Loader) -> Result<()> {
         if std::mem::take(&mut self.has_live_objects) { self.run_static_functions("dtors", lane) } else { Ok(()) }
     }
 
     /// Returns its module, which other images may still need.
-    fn unload(mut self, lane: &mut CudaLane) -> Result<Arc<Module>> {
+    fn unload(mut self, lane: &mut dyn Loader) -> Result<Arc<Module>> {
         self.destroy_objects(lane)?;
         self.vtables.withdraw(self.module.context);
         Ok(self.module)

@@ -6,7 +6,7 @@ use offload::{BiasedLock, Result};
 use crate::context::Context;
 
 pub const WARP_STACK_BYTES: u64 = 128 << 10;
-/// Idle stacks beyond this give way to data, as libgomp's do.
+/// Beyond this, only the largest launch's stacks are kept.
 const MOST_IDLE_BYTES: u64 = 128 << 20;
 
 /// Stacks that no kernel is using. Those of a launch that fills a large card take hundreds of megabytes, so lanes share.
@@ -36,12 +36,6 @@ impl Stacks {
         while idle.len() > 1 && bytes(&idle) > MOST_IDLE_BYTES {
             idle.sort_unstable_by_key(|block| std::cmp::Reverse(block.len));
             idle.pop().into_iter().for_each(|smallest| context.release(smallest.base));
-        }
-    }
-
-    pub fn trim_if_large(&self, context: &Context) {
-        if bytes(&self.idle.lock()) > MOST_IDLE_BYTES {
-            self.trim(context);
         }
     }
 

@@ -430,6 +430,13 @@ impl Session {
     }
 }
 
+impl Drop for Session {
+    #[inline]
+    fn drop(&mut self) {
+        self.origin.target.release_surplus();
+    }
+}
+
 /// The whole of each entry that `clauses` name.
 #[inline]
 fn named_entries(map: &Map, clauses: &[Clause], kind: Use) -> impl Iterator<Item = Access> {

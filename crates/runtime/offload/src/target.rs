@@ -37,6 +37,9 @@ pub struct Target {
     /// There if the device's constructs must take turns.
     turn: Option<Mutex<()>>,
     links: Mutex<Vec<HostRange>>,
+    /// Blocks that the heap has given up, each with the thread that is to release it once the state is unlocked.
+    surplus: Mutex<Vec<(usize, Block)>>,
+    has_surplus: AtomicBool,
     abandoned: AtomicBool,
     is_exiting: AtomicBool,
 }
@@ -84,6 +87,8 @@ impl Target {
             refreshing: Mutex::new(()),
             ports: Ports::default(),
             links: Mutex::default(),
+            surplus: Mutex::default(),
+            has_surplus: AtomicBool::new(false),
             abandoned: AtomicBool::new(false),
             is_exiting: AtomicBool::new(false),
         })
@@ -246,8 +251,27 @@ impl Target {
         len.checked_sub(addr.offset_from(start)).filter(|&room| room > 0)
     }
 
+    /// Gives this thread's surplus back to the device. A GPU's driver first waits for every kernel, so the state must
+    /// not be locked.
+    #[inline]
+    pub(crate) fn release_surplus(&self) {
+        if self.has_surplus.load(Ordering::Relaxed) {
+            self.release_surplus_of(Some(crate::sync::this_thread()));
+        }
+    }
+
+    #[cold]
+    fn release_surplus_of(&self, thread: Option<usize>) {
+        let mut surplus = lock(&self.surplus);
+        let blocks: Vec<_> = surplus.extract_if(.., |(owner, _)| thread.is_none_or(|it| it == *owner)).collect();
+        self.has_surplus.store(!surplus.is_empty(), Ordering::Relaxed);
+        drop(surplus);
+        blocks.into_iter().filter(|_| !self.has_ended()).for_each(|(_, block)| self.device.release(block));
+    }
+
     pub(crate) fn trim(&self) {
         self.state().heap.trim(self);
+        self.release_surplus_of(None);
         self.device.trim();
     }
 
@@ -363,14 +387,16 @@ impl Source for Target {
         if let Some(base) = self.device.allocate(len)? {
             return Ok(Some(base));
         }
+        // The device is full, which leaves no choice but to wait under the lock.
+        self.release_surplus_of(None);
         self.device.trim();
         self.device.allocate(len)
     }
 
     fn release(&self, block: Block) {
-        if !self.has_ended() {
-            self.device.release(block);
-        }
+        let mut surplus = lock(&self.surplus);
+        surplus.push((crate::sync::this_thread(), block));
+        self.has_surplus.store(true, Ordering::Relaxed);
     }
 }
 

@@ -152,7 +152,7 @@ fn unfinished(state: &State, number: Option<i32>) -> SmallVec<[Mark; 4]> {
 /// Waits for what queue `number` has now, or all queues.
 pub(crate) fn wait(target: &'static Target, number: Option<i32>) -> Result<()> {
     let marks = unfinished(&target.state(), number);
-    marks.into_iter().try_for_each(|mark| wait_for(target, mark))
+    marks.into_iter().try_for_each(|mark| wait_for(target, mark)).map(|()| target.release_surplus())
 }
 
 #[inline]
@@ -171,5 +171,6 @@ pub(crate) fn is_idle(target: &'static Target, number: Option<i32>) -> Result<bo
             false => are_idle = false,
         }
     }
+    target.release_surplus();
     Ok(are_idle)
 }

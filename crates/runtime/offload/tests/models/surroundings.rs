@@ -80,6 +80,8 @@ pub struct Target {
 }
 
 impl Target {
+    pub(crate) fn release_surplus(&self) {}
+
     pub(crate) fn state(&self) -> target::StateGuard<'_> {
         sync::lock(&self.state)
     }

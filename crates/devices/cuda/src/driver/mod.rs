@@ -4,6 +4,9 @@
 //! current on its thread. After a fault in a kernel, every call on that context returns the fault.
 //! `cuInit` registers an exit handler, after which every call fails. The ptx device's tests hold it to these rules.
 
+mod ptx;
+mod reset;
+
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
@@ -11,7 +14,8 @@ use offload::error::Cause;
 use offload::library::Library;
 use offload::{DeviceAddr, Error, Result};
 
-use crate::ptx::Ptx;
+pub use self::ptx::Ptx;
+pub use self::reset::Marker;
 
 /// `CUresult`.
 #[repr(transparent)]
@@ -285,7 +289,7 @@ impl Driver {
 
     #[cold]
     fn explain(&self, call: &str, status: Status) -> Error {
-        if let Some(error) = crate::reset::explain(self, status) {
+        if let Some(error) = reset::explain(self, status) {
             return error.note(format_args!("{call} failed with error {}", status.0));
         }
         let mut text = std::ptr::null();

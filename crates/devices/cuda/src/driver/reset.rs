@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use map::DeviceAddr;
 use offload::{Error, lock};
 
-use crate::driver::{Driver, Status};
+use super::{Driver, Status};
 
 static ALL: Mutex<Vec<Marker>> = Mutex::new(Vec::new());
 

@@ -9,7 +9,7 @@ use offload::error::{Cause, Frame};
 use offload::{Error, host_memory, loaded};
 use sys::{Access, PAGE};
 
-use crate::driver::Status;
+use super::Status;
 
 #[repr(C)]
 pub struct Heap {
