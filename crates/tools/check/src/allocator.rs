@@ -11,14 +11,20 @@ use sys::{PAGE, raw};
 const LARGEST_SMALL: usize = 32 << 10;
 const CHUNK_BYTES: usize = 256 << 10;
 const CLASSES: usize = LARGEST_SMALL.ilog2() as usize + 1;
-/// In the place of a list that a thread is working on.
+/// Stands in for the head of a list that a thread is using.
 const BUSY: usize = 1;
 
 /// For each power of two, lists of spare blocks that are linked through their first words. Nobody ever waits for a
-/// list, since its user may be the code that a handler has interrupted. There are several, and one is always free.
+/// list, since its user may be the code that a handler has interrupted. So each size has several lists.
 static SPARE: [[AtomicUsize; 8]; CLASSES] = [const { [const { AtomicUsize::new(0) }; 8] }; CLASSES];
 
 pub struct Allocator;
+
+/// Whether the checker is on. This allocates nothing, because the allocator asks it.
+pub fn is_wanted() -> bool {
+    // SAFETY: the result is null or a string.
+    unsafe { libc::getenv(c"FERRY_CHECK".as_ptr()).as_ref() }.is_some_and(|&first| first != 0)
+}
 
 #[inline]
 fn is_private() -> bool {
@@ -26,7 +32,7 @@ fn is_private() -> bool {
     static IS_PRIVATE: AtomicU8 = AtomicU8::new(UNKNOWN);
     match IS_PRIVATE.load(Relaxed) {
         UNKNOWN => {
-            let _ = IS_PRIVATE.compare_exchange(UNKNOWN, crate::is_wanted().into(), Relaxed, Relaxed);
+            let _ = IS_PRIVATE.compare_exchange(UNKNOWN, is_wanted().into(), Relaxed, Relaxed);
             is_private()
         }
         known => known != 0,

@@ -1,8 +1,9 @@
-//! One piece of watched data, and what its bytes mean.
+//! One watched mapping or device allocation, and which of its bytes are stale or unwritten.
 //!
-//! An area remembers what each side held when the two last agreed. A byte that has changed on one side only is stale
-//! on the other. A write that is seen takes the other side's change as known, so overwriting a stale byte mends it even
-//! with the value that it had. Fresh device memory is filled with a pattern, and is unwritten where that still shows.
+//! An area keeps a baseline: a copy of what each side held at the last transfer. A byte that differs from its baseline
+//! on one side only is stale on the other. When one side is seen to write a byte, the other side's baseline is updated,
+//! so the byte stops being stale even if the write left its value the same. Fresh device memory is filled with a poison
+//! pattern, and counts as unwritten wherever that pattern remains.
 
 use std::ops::Range;
 
@@ -29,11 +30,11 @@ impl Side {
 pub struct Page {
     pub is_watched: bool,
     /// Watched without having been compared, because a kernel may have changed its other copy.
-    pub is_unjudged: bool,
+    pub needs_compare: bool,
     /// The host may have written to it since the last launch.
-    pub is_touched: bool,
-    /// Unwritten bytes and the room beside the data are no longer reasons to watch it.
-    pub is_given_up: bool,
+    pub is_dirty: bool,
+    /// From now on it is watched only for stale bytes, not for unwritten ones or for overruns.
+    pub was_unwatched: bool,
     pub steps: u32,
 }
 
@@ -50,40 +51,39 @@ pub struct Area {
     pub undone_exit: Option<Site>,
     pub last_launch: Option<Site>,
     pub is_declared: bool,
-    /// It was filled with the pattern.
-    pub is_filled: bool,
-    /// It is alone in its pages, so what lies beside it there is out of bounds.
+    pub is_poisoned: bool,
+    /// No other data shares its device pages, so an access to the rest of them is out of bounds.
     pub is_guarded: bool,
     /// MPI writes to it unseen, so a byte that has its old value on the device may yet be new.
-    pub is_lent: bool,
+    pub is_mpi_buffer: bool,
     pub launches: u32,
-    /// Watching it was too dear, and what it remembers is out of date.
-    pub is_lapsed: bool,
-    /// Watching all of it was too dear, so only a sample of its pages is watched on the device.
-    pub is_thinned: bool,
-    /// How many pages each side has been let into since the last launch.
+    /// The budget ran out, so it is not watched and its baseline is out of date.
+    pub is_suspended: bool,
+    /// The budget ran low, so only a sample of its pages is watched on the device.
+    pub is_sampled: bool,
+    /// How many pages have been opened on each side since the last launch.
     pub opened: [usize; 2],
-    /// The device's last bytes, once the data has been unmapped. The host may still go on to read what it never fetched.
-    pub remains: Option<Vec<u8>>,
-    seen: [Vec<u8>; 2],
+    /// The device's last bytes, once the data has been unmapped. The host may yet read a stale value.
+    pub last_bytes: Option<Vec<u8>>,
+    baseline: [Vec<u8>; 2],
     pub pages: [Vec<Page>; 2],
 }
 
-/// The bytes of a part of an area, now.
+/// What both sides hold now in a part of an area.
 pub struct View {
     pub range: Range<usize>,
     now: [Vec<u8>; 2],
 }
 
 /// The pattern depends on the address, so that unwritten bytes which a program copies elsewhere do not match it there.
-fn pattern_word(index: u64) -> [u8; 8] {
+fn poison_word(index: u64) -> [u8; 8] {
     // As a float or a double it is huge, and as a pointer invalid, so that a result which uses it is plainly wrong.
     (index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 5 & 0x007f_ffff_007f_ffff | 0x7e00_0000_7e00_0000).to_ne_bytes()
 }
 
 fn pattern(start: DeviceAddr, len: usize) -> Vec<u8> {
     let skip = start.0 as usize % 8;
-    let words: Vec<[u8; 8]> = (start.0 / 8..).take((skip + len).div_ceil(8)).map(pattern_word).collect();
+    let words: Vec<[u8; 8]> = (start.0 / 8..).take((skip + len).div_ceil(8)).map(poison_word).collect();
     let mut bytes = words.into_flattened();
     bytes.drain(..skip);
     bytes.truncate(len);
@@ -108,15 +108,15 @@ impl Area {
             undone_exit: None,
             last_launch: None,
             is_declared: false,
-            is_filled: false,
+            is_poisoned: false,
             is_guarded: false,
-            is_lent: false,
+            is_mpi_buffer: false,
             launches: 0,
-            is_lapsed: false,
-            is_thinned: false,
+            is_suspended: false,
+            is_sampled: false,
             opened: [0; 2],
-            remains: None,
-            seen: [(); 2].map(|()| vec![0; host.map_or(0, |_| len)]),
+            last_bytes: None,
+            baseline: [(); 2].map(|()| vec![0; host.map_or(0, |_| len)]),
             pages: [host.map_or_else(Vec::new, |host| pages(host.0)), pages(device.0 as usize)],
         }
     }
@@ -135,7 +135,7 @@ impl Area {
 
     /// The offsets of this area's bytes among the `len` at `addr`, if there are any.
     pub fn offsets(&self, side: Side, addr: usize, len: usize) -> Option<Range<usize>> {
-        let is_there = if side == Side::Host { self.host.is_some() } else { self.remains.is_none() };
+        let is_there = if side == Side::Host { self.host.is_some() } else { self.last_bytes.is_none() };
         let start = self.start(side);
         Some(addr.saturating_sub(start)..addr.saturating_add(len).saturating_sub(start).min(self.len))
             .filter(|range| is_there && !range.is_empty())
@@ -144,6 +144,15 @@ impl Area {
     pub fn pages_of(&self, side: Side, offsets: &Range<usize>) -> Range<usize> {
         let skip = self.start(side) % PAGE;
         (skip + offsets.start) / PAGE..(skip + offsets.end).div_ceil(PAGE)
+    }
+
+    /// The indices of this area's pages among the `len` bytes at `addr`, if there are any.
+    pub fn pages_in(&self, side: Side, addr: usize, len: usize) -> Option<Range<usize>> {
+        Some(self.pages_of(side, &self.offsets(side, addr, len)?))
+    }
+
+    pub fn page_at(&self, side: Side, page_start: usize) -> Option<usize> {
+        Some(self.pages_in(side, page_start, PAGE)?.start)
     }
 
     pub fn page_start(&self, side: Side, page: usize) -> usize {
@@ -159,9 +168,9 @@ impl Area {
         &mut self.pages[side as usize][page]
     }
 
-    pub fn fill(&mut self) {
+    pub fn poison(&mut self) {
         const PIECE: usize = 16 << 10;
-        self.is_filled = true;
+        self.is_poisoned = true;
         for (inspector, done) in self.target.device().inspector().into_iter().cycle().zip((0..self.len).step_by(PIECE))
         {
             inspector.poke(self.device.plus(done), &pattern(self.device.plus(done), (self.len - done).min(PIECE)));
@@ -170,13 +179,13 @@ impl Area {
 
     /// `memory` is the host's `/proc/self/mem`.
     fn read(&self, side: Side, offset: usize, into: &mut [u8], memory: libc::c_int) -> bool {
-        match (side, &self.remains) {
+        match (side, &self.last_bytes) {
             (Side::Host, _) => self.host.is_none_or(|host| raw::read_memory(memory, host.0 + offset, into)),
             (Side::Device, None) => {
                 self.target.device().inspector().is_some_and(|it| it.peek(self.device.plus(offset), into))
             }
-            (Side::Device, Some(remains)) => {
-                into.copy_from_slice(&remains[offset..][..into.len()]);
+            (Side::Device, Some(last_bytes)) => {
+                into.copy_from_slice(&last_bytes[offset..][..into.len()]);
                 true
             }
         }
@@ -191,17 +200,17 @@ impl Area {
         Some(View { now: [read(Side::Host)?, read(Side::Device)?], range })
     }
 
-    /// Takes what `side` holds now as known.
+    /// Makes what `side` holds now its baseline.
     pub fn note(&mut self, side: Side, range: Range<usize>, memory: libc::c_int) {
-        let mut seen = std::mem::take(&mut self.seen[side as usize]);
-        seen.get_mut(range.clone()).map(|seen| self.read(side, range.start, seen, memory));
-        self.seen[side as usize] = seen;
+        let mut baseline = std::mem::take(&mut self.baseline[side as usize]);
+        baseline.get_mut(range.clone()).map(|baseline| self.read(side, range.start, baseline, memory));
+        self.baseline[side as usize] = baseline;
     }
 
-    /// After a copy between the two sides, when only the device's need be read.
+    /// Updates both baselines after a transfer. The sides are equal then, so only the device's is read.
     pub fn note_equal(&mut self, range: Range<usize>, memory: libc::c_int) {
         self.note(Side::Device, range.clone(), memory);
-        if let [Some(host), Some(device)] = self.seen.each_mut().map(|seen| seen.get_mut(range.clone())) {
+        if let [Some(host), Some(device)] = self.baseline.each_mut().map(|baseline| baseline.get_mut(range.clone())) {
             host.copy_from_slice(device);
         }
     }
@@ -211,38 +220,38 @@ impl Area {
         self.note(side.other(), range, memory);
     }
 
-    /// A variable starts with the device's value on both sides, but for the addresses in it, which differ by right.
+    /// A declared variable's baseline is the device's initial value, except for pointers, which differ between sides.
     pub fn note_initial_value(&mut self, memory: libc::c_int) {
         self.note_equal(0..self.len, memory);
         let Some(view) = self.view(0..self.len, memory) else { return };
         let is_address = |word: &[u8; 8]| (1 << 22..1 << 47).contains(&u64::from_ne_bytes(*word));
-        for (seen, host) in self.seen[0].as_chunks_mut().0.iter_mut().zip(view.now[0].as_chunks().0) {
-            if is_address(seen) && is_address(host) {
-                *seen = *host;
+        for (baseline, host) in self.baseline[0].as_chunks_mut().0.iter_mut().zip(view.now[0].as_chunks().0) {
+            if is_address(baseline) && is_address(host) {
+                *baseline = *host;
             }
         }
     }
 
-    pub fn keep_remains(&mut self, memory: libc::c_int) {
+    pub fn keep_last_bytes(&mut self, memory: libc::c_int) {
         let mut bytes = vec![0; self.len];
         self.read(Side::Device, 0, &mut bytes, memory);
-        self.remains = Some(bytes);
+        self.last_bytes = Some(bytes);
     }
 
     /// The offset of the first byte in `view` that is stale on `side`.
     pub fn stale_byte(&self, side: Side, view: &View) -> Option<usize> {
         let [own, other] = [side, side.other()]
-            .map(|side| (&view.now[side as usize], self.seen[side as usize].get(view.range.clone())));
-        let ((own, Some(own_seen)), (other, Some(other_seen))) = (own, other) else { return None };
-        if other == other_seen || self.is_lent && side == Side::Device {
+            .map(|side| (&view.now[side as usize], self.baseline[side as usize].get(view.range.clone())));
+        let ((own, Some(own_base)), (other, Some(other_base))) = (own, other) else { return None };
+        if other == other_base || self.is_mpi_buffer && side == Side::Device {
             return None;
         }
-        let is_stale = |&at: &usize| other[at] != other_seen[at] && own[at] == own_seen[at] && own[at] != other[at];
+        let is_stale = |&at: &usize| other[at] != other_base[at] && own[at] == own_base[at] && own[at] != other[at];
         let mut stale = (0..own.len()).filter(is_stale).map(|at| view.range.start + at);
         stale.find(|&offset| side == Side::Device || !self.holds_device_pointer(offset))
     }
 
-    /// Whether the device's word at `offset` leads to its own memory, so that fetching it would do the host no good.
+    /// Whether the device's word at `offset` points to device memory. Copying such a word to the host would be useless.
     fn holds_device_pointer(&self, offset: usize) -> bool {
         let (mut word, start) = ([0; 8], offset.wrapping_sub(self.device.plus(offset).0 as usize % 8));
         let is_readable = |addr| self.target.device().inspector().is_some_and(|it| it.peek(DeviceAddr(addr), &mut [0]));
@@ -252,8 +261,8 @@ impl Area {
         }
     }
 
-    /// Whether the device has built an object of its own here, such as a container, beside the host's. Nothing was ever
-    /// copied, and it has pointers that the host cannot follow, though they may lead to memory that is freed by now.
+    /// Whether the device has constructed an object here, such as a container, that is not meant to be copied back: it
+    /// is small, was never transferred, and holds pointers that are not valid on the host.
     pub fn is_devices_own_object(&self, memory: libc::c_int) -> bool {
         const OBJECT_BYTES: Range<usize> = 8..1024;
         const LOWEST_HEAP: u64 = 1 << 44;
@@ -267,9 +276,9 @@ impl Area {
             && self.view(0..self.len, memory).is_some_and(has_foreign)
     }
 
-    /// Whether `view` has a run of `run` bytes, aligned to that, that the device never wrote. Shorter runs may be padding.
+    /// Whether `view` has an aligned run of `run` bytes that the device never wrote. Shorter runs may be padding.
     pub fn has_unwritten(&self, side: Side, view: &View, run: usize) -> bool {
-        if !self.is_filled || side == Side::Host && self.last_copy_out.is_none() {
+        if !self.is_poisoned || side == Side::Host && self.last_copy_out.is_none() {
             return false;
         }
         let pattern = pattern(self.device.plus(view.range.start), view.range.len());

@@ -1,4 +1,4 @@
-//! What each device address is, or was, for explaining a fault.
+//! Records the device's blocks, live and released, so that a fault's address can be explained.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -7,17 +7,23 @@ use map::{DeviceAddr, HostRange, Origin, Site};
 /// Released blocks are remembered until there are this many.
 const MOST_RELEASED: usize = 10_000;
 
+/// The map's entry for a block. `None` for memory that the program allocated.
+pub type Entry = Option<(HostRange, Origin)>;
+
 #[derive(Clone, Copy, Debug)]
-pub struct Block {
+pub struct BlockInfo {
     pub device: DeviceAddr,
     pub len: usize,
-    /// `None` for memory that the program allocated.
-    pub entry: Option<(HostRange, Origin)>,
+    pub entry: Entry,
     pub mapped_at: Site,
     pub released_at: Option<Site>,
 }
 
-impl Block {
+impl BlockInfo {
+    pub fn host(&self) -> HostRange {
+        self.entry.map(|(host, _)| host).unwrap_or_default()
+    }
+
     /// 0 for an address inside.
     pub fn distance(&self, addr: DeviceAddr) -> u64 {
         self.device.0.saturating_sub(addr.0).max((addr.0 + 1).saturating_sub(self.device.0 + self.len as u64))
@@ -27,14 +33,14 @@ impl Block {
 /// By device number and address.
 #[derive(Default)]
 pub struct Blocks {
-    all: BTreeMap<(usize, DeviceAddr), Block>,
+    all: BTreeMap<(usize, DeviceAddr), BlockInfo>,
     released: VecDeque<(usize, DeviceAddr)>,
     /// The counted entries that the map has now, by their start on the host and their device.
     by_host: BTreeMap<(usize, usize), DeviceAddr>,
 }
 
 impl Blocks {
-    pub fn add(&mut self, device: usize, block: Block) {
+    pub fn add(&mut self, device: usize, block: BlockInfo) {
         let covered = (device, block.device)..(device, block.device.plus(block.len));
         self.all.extract_if(covered, |_, old| old.released_at.is_some()).for_each(drop);
         self.all.insert((device, block.device), block);
@@ -49,7 +55,7 @@ impl Blocks {
     }
 
     pub fn release(&mut self, device: usize, addr: DeviceAddr, host: Option<HostRange>, site: Site) {
-        let is_it = |block: &&mut Block| block.entry.map(|(host, _)| host) == host;
+        let is_it = |block: &&mut BlockInfo| block.entry.map(|(host, _)| host) == host;
         self.all.get_mut(&(device, addr)).filter(is_it).into_iter().for_each(|block| block.released_at = Some(site));
         self.released.push_back((device, addr));
         if self.released.len() > MOST_RELEASED
@@ -60,27 +66,27 @@ impl Blocks {
         }
     }
 
-    pub fn nearest(&self, device: usize, addr: DeviceAddr) -> Option<&Block> {
+    pub fn nearest(&self, device: usize, addr: DeviceAddr) -> Option<&BlockInfo> {
         let before = self.all.range((device, DeviceAddr::NULL)..=(device, addr)).next_back();
         let after = self.all.range((device, addr)..(device + 1, DeviceAddr::NULL)).next();
         before.into_iter().chain(after).map(|(_, block)| block).min_by_key(|block| block.distance(addr))
     }
 
     /// The block of any device that holds `addr`, with the device's number.
-    pub fn holding(&self, addr: DeviceAddr) -> Option<(usize, &Block)> {
+    pub fn holding(&self, addr: DeviceAddr) -> Option<(usize, &BlockInfo)> {
         let devices = self.all.last_key_value().map_or(0, |((device, _), _)| device + 1);
         (0..devices)
             .find_map(|device| Some((device, self.nearest(device, addr).filter(|block| block.distance(addr) == 0)?)))
     }
 
     /// A mapped entry that starts in `host`.
-    pub fn mapped_in(&self, host: HostRange) -> Option<&Block> {
+    pub fn mapped_in(&self, host: HostRange) -> Option<&BlockInfo> {
         self.by_host
             .range((host.start.0, 0)..(host.end().0, 0))
             .find_map(|(&(_, device), &addr)| self.all.get(&(device, addr)))
     }
 
-    pub fn mapped(&self) -> impl Iterator<Item = &Block> {
+    pub fn mapped(&self) -> impl Iterator<Item = &BlockInfo> {
         self.by_host.iter().filter_map(|(&(_, device), &addr)| self.all.get(&(device, addr)))
     }
 }

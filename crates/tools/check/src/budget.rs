@@ -1,20 +1,20 @@
-//! How much watching a run can afford.
+//! Limits the time that a run spends on watching pages.
 
 use std::time::{Duration, Instant};
 
-/// About what the kernel takes for a fault, a step and their four system calls, which no clock here can see.
+/// About what the kernel takes for a fault, a step and their four system calls, which the stopwatch cannot measure.
 const STEP_COST: Duration = Duration::from_micros(16);
 /// What any run may spend, so that small ones are checked exactly.
 const ALLOWANCE: Duration = Duration::from_millis(800);
-/// The part of the allowance that is kept back for looking at each page's first access, when stepping has taken the rest.
+/// The part of the allowance that stepping may not use. It pays for checking the first access to each page.
 const RESERVE: Duration = Duration::from_millis(350);
-/// Once this much of it is gone, a sweep over a large array is only sampled.
+/// Once this much of the allowance is spent, a sweep over a large array is only sampled.
 const FOR_WHOLE_SWEEPS: Duration = Duration::from_millis(150);
-/// A sample costs little, and may run up this much debt.
+/// Sampling is cheap, and may exceed the allowance by this much.
 const OVERDRAFT: Duration = Duration::from_millis(200);
 /// A longer pause between two steps is the program's own work.
 const LONGEST_STEP: Duration = Duration::from_millis(2);
-/// On a busy machine a step mostly waits for a core. The budget may stretch by this factor for that, and no further.
+/// On a busy machine a step mostly waits for a core. Wall time counts too, divided by this factor.
 const MOST_STRETCH: u32 = 4;
 
 /// Counts this thread's processor time, so that a busy machine does not use the budget up.
@@ -36,7 +36,7 @@ pub struct Budget {
     start: Instant,
     spent: Duration,
     last_step: Instant,
-    /// The time on the clock that steps have taken, which the program must not get the credit for.
+    /// The wall time that steps have taken. It does not count as the program's own running time.
     stepping: Duration,
 }
 
@@ -61,7 +61,7 @@ impl Budget {
         self.stepping += std::mem::replace(&mut self.last_step, Instant::now()).elapsed().min(LONGEST_STEP);
     }
 
-    /// The allowance and the overdraft, and half as much again as the program has had for itself.
+    /// The allowance, the overdraft and half of the program's own running time, less what is spent.
     fn left(&self) -> Duration {
         let earned = ALLOWANCE + OVERDRAFT + self.start.elapsed().saturating_sub(self.spent + self.stepping) / 2;
         if self.is_unlimited {

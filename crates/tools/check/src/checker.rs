@@ -1,272 +1,98 @@
-//! Follows the runtime's events.
+//! The checker's state, and the lock around it.
 
-use std::ops::Range;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::IntoRawFd;
 
-use map::{DeviceAddr, HostRange, Note, Origin as EntryOrigin, Site, Step};
-use offload::events::{Event, Origin, Phase};
+use map::{HostRange, Site};
+use offload::events::Origin;
 
-use crate::area::{Area, Side};
-use crate::blocks::{Block, Blocks};
-use crate::budget::{Budget, Stopwatch};
-use crate::findings::Log;
-use crate::host::{Host, Pending};
+use crate::area::Area;
+use crate::blocks::Blocks;
+use crate::budget::Budget;
+use crate::log::Log;
+use crate::signal_lock::SignalLock;
 
-/// Areas are searched one by one. Mappings beyond this many get guards, but are not watched.
-const MOST_AREAS: usize = 1024;
-/// Of data that has been unmapped, the oldest is forgotten when there is more than this.
-const MOST_REMAINS: (usize, usize) = (64, 1 << 30);
+/// Signal handlers take this lock at any access or system call, while their thread may hold any of libc's locks.
+/// So code under it must not call `malloc`, `dladdr` or `dlsym`, or use a thread-local variable with a destructor.
+pub static CHECKER: SignalLock<Checker> = SignalLock::new();
 
 pub struct Checker {
     pub areas: Vec<Area>,
     pub blocks: Blocks,
-    pub host: Host,
+    pub host: HostState,
     pub budget: Budget,
     pub log: Log,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sequel {
-    GoOn,
-    /// The error that ends the run has become a finding, and is not to be printed too.
-    Exit,
-}
-
 impl Checker {
     pub fn new() -> Self {
-        Self { areas: Vec::new(), blocks: Blocks::default(), host: Host::new(), budget: Budget::new(), log: Log::new() }
+        let host = HostState { memory: open_own_memory(), process: std::process::id(), ..HostState::default() };
+        Self { areas: Vec::new(), blocks: Blocks::default(), host, budget: Budget::new(), log: Log::new() }
+    }
+}
+
+/// Host memory that asynchronous work may use until the program waits for it.
+#[derive(Clone, Debug)]
+pub struct Pending {
+    pub host: HostRange,
+    pub is_download: bool,
+    pub site: Site,
+    /// `None` for a `nowait` construct.
+    pub queue: Option<i32>,
+    pub device: usize,
+    /// Its own queue, and those that have been made to wait for it.
+    pub awaited_by: Vec<i32>,
+}
+
+impl Pending {
+    pub fn new(origin: Origin, host: HostRange, is_download: bool) -> Self {
+        let Origin { target, site, queue, .. } = origin;
+        Self { host, is_download, site, queue, device: target.number(), awaited_by: queue.into_iter().collect() }
+    }
+}
+
+/// Threads are known by their thread pointers.
+#[derive(Default)]
+pub struct HostState {
+    /// `/proc/self/mem`, through which protected pages can be read.
+    pub memory: libc::c_int,
+    pub process: u32,
+    pub is_watched: bool,
+    /// The read-only parts of the loaded objects. They cannot go stale, and must keep their own protection.
+    pub constants: Vec<HostRange>,
+    pub pending: Vec<Pending>,
+    /// Steps on pages that hold pending memory.
+    pub pending_steps: u32,
+    /// Memory that must not be protected while the runtime or the kernel is using it.
+    pub exempt: Vec<HostRange>,
+    /// The threads that are inside the runtime, each with the part of its stack that the runtime uses.
+    pub inside: Vec<(usize, HostRange)>,
+    pub threads: BTreeSet<usize>,
+    /// Counts the changes to page protections.
+    pub generation: Cell<u64>,
+    /// For each thread, the address and generation of its last fault on a page that was not watched.
+    pub retried: BTreeMap<usize, (usize, u64)>,
+    /// The last page that was stepped, and by which thread.
+    pub last_step: (usize, usize),
+}
+
+impl HostState {
+    pub fn is_constant(&self, range: HostRange) -> bool {
+        self.constants.iter().any(|constants| constants.overlaps(range))
     }
 
-    pub fn event(&mut self, event: Event) -> Sequel {
-        let start = Stopwatch::start();
-        if let Event::Step { origin, .. }
-        | Event::Copied { origin, .. }
-        | Event::Launch { origin, .. }
-        | Event::Released { origin, .. }
-        | Event::Freed { origin, .. } = event
-            && origin.queue.is_none()
-        {
-            // Synchronous work waits for the queues.
-            self.waited(origin.target.number(), None, None);
-        }
-        match event {
-            Event::Entered => self.enter_runtime(),
-            Event::Left => self.leave_runtime(),
-            Event::Decided { origin, notes, steps } => self.decided(origin, notes, steps),
-            Event::Step { step, phase: Phase::Before, .. } => self.pin(step.host()),
-            Event::Step { origin, step, phase: Phase::After, .. } => self.after_step(origin, step),
-            Event::Released { origin, host, device } => self.released(origin, device, Some(host)),
-            Event::Allocated { origin, device, len } => {
-                self.created(origin, Block { device, len, entry: None, mapped_at: origin.site, released_at: None }, &[])
-            }
-            Event::Lent { device } => self.lent(device),
-            Event::Freed { origin, device } => self.released(origin, device, None),
-            Event::Launch { origin, phase: Phase::Before, .. } => {
-                self.log.count_launch(origin.target);
-                self.before_device_runs(origin);
-            }
-            Event::Reverse { origin, phase: Phase::After, .. } => self.before_device_runs(origin),
-            Event::Launch { origin, .. } | Event::Reverse { origin, .. } => self.after_device_has_run(origin),
-            Event::Deferred { origin, sections } => {
-                sections.iter().for_each(|&host| self.add_pending(Pending::new(origin, host, true)));
-            }
-            Event::Resumed { origin } => {
-                self.remove_pending(|pending| pending.queue.is_none() && pending.site == origin.site)
-            }
-            Event::Unawaited { origin, host, is_download } => self.add_pending(Pending::new(origin, host, is_download)),
-            Event::Waited { target, queue, waiter } => self.waited(target.number(), queue, waiter),
-            Event::Failed(failure) => {
-                self.stop_watching_host();
-                return if self.report_failure(failure) { Sequel::Exit } else { Sequel::GoOn };
-            }
-            Event::Exit => {
-                self.stop_watching_host();
-                self.report_leaks();
-                self.log.write_summary();
-            }
-            _ => {}
-        }
-        self.budget.charge(start);
-        Sequel::GoOn
+    pub fn note_thread(&mut self) {
+        self.threads.insert(sys::raw::thread_pointer());
     }
+}
 
-    fn decided(&mut self, origin: Origin, notes: &[Note], steps: &[Step]) {
-        for note in notes {
-            match *note {
-                Note::Created { host, device, origin: kind } => {
-                    let block = Block {
-                        device,
-                        len: host.len,
-                        entry: Some((host, kind)),
-                        mapped_at: origin.site,
-                        released_at: None,
-                    };
-                    self.created(origin, block, steps);
-                }
-                Note::Removed { host, device } => {
-                    self.blocks.unmap(origin.target.number(), host);
-                    // An image's variables go without a release, and their memory with them.
-                    self.drop_areas(|area| area.is_declared && area.device == device);
-                }
-                Note::Absent(section) => self.report_absent(section, origin),
-                Note::NothingToUndo(section) => self.report_idle_exit(section, origin),
-                Note::NotCopiedOut(section) => {
-                    let is_it = |area: &&mut Area| area.remains.is_none() && area.host_range().overlaps(section);
-                    self.areas.iter_mut().filter(is_it).for_each(|area| area.undone_exit = Some(origin.site));
-                }
-                Note::Counted { .. } | Note::Private(_) => {}
-            }
-        }
-    }
-
-    fn created(&mut self, origin: Origin, block: Block, steps: &[Step]) {
-        let (host, kind) = block.entry.unzip();
-        // These lie in memory that is a block already.
-        if matches!(kind, Some(EntryOrigin::Associated | EntryOrigin::MapData)) {
-            return;
-        }
-        self.blocks.add(origin.target.number(), block);
-        if kind == Some(EntryOrigin::Compiler)
-            || origin.target.device().inspector().is_none()
-            || host.is_some_and(|host| self.host.is_constant(host))
-        {
-            return;
-        }
-        if self.areas.len() >= MOST_AREAS && !self.budget.is_unlimited {
-            self.log.summary.unwatched_mappings += 1;
-            return;
-        }
-        let mut area = Area::new(origin.target, block.device, host.map(|host| host.start), block.len, origin.site);
-        let (all, memory) = (0..area.len, self.host.memory);
-        let is_sent_whole = steps.iter().any(|step| matches!(step, Step::ToDevice { .. }) && Some(step.host()) == host);
-        if kind == Some(EntryOrigin::Image) {
-            area.is_declared = true;
-            area.note_initial_value(memory);
-        } else if !is_sent_whole {
-            area.fill();
-            [Side::Host, Side::Device].into_iter().for_each(|side| area.note(side, all.clone(), memory));
-        }
-        area.is_guarded = !area.is_declared && !host.is_some_and(|host| origin.target.is_link(host.start));
-        area.pages[Side::Host as usize].iter_mut().for_each(|page| page.is_touched = true);
-        self.areas.push(area);
-    }
-
-    fn lent(&mut self, device: DeviceAddr) {
-        const LIMIT: &str = "stale-on-device is not looked for in mapped data that MPI writes on the device";
-        let is_it =
-            |area: &&mut Area| area.host.is_some() && area.offsets(Side::Device, device.0 as usize, 1).is_some();
-        let is_new = self.areas.iter_mut().find(is_it).is_some_and(|area| !std::mem::replace(&mut area.is_lent, true));
-        if is_new && !self.log.summary.limits.iter().any(|limit| limit == LIMIT) {
-            self.log.summary.limits.push(LIMIT.into());
-        }
-    }
-
-    fn after_step(&mut self, origin: Origin, step: Step) {
-        let (Step::ToDevice { host, device } | Step::ToHost { host, device } | Step::Write { host, device, .. }) = step;
-        let (memory, is_download) = (self.host.memory, matches!(step, Step::ToHost { .. }));
-        for index in 0..self.areas.len() {
-            let area = &mut self.areas[index];
-            let Some(offsets) = area.offsets(Side::Host, host.start.0, host.len).filter(|_| !area.is_lapsed) else {
-                continue;
-            };
-            if area.remains.is_none()
-                && std::ptr::eq(area.target, origin.target)
-                && area.device.plus(offsets.start) == device
-            {
-                area.note_equal(offsets.clone(), memory);
-                if matches!(step, Step::Write { .. }) {
-                    area.note(Side::Host, offsets.clone(), memory);
-                } else {
-                    area.last_transfer = Some(origin.site);
-                }
-                if is_download {
-                    (area.last_copy_out, area.undone_exit) = (Some(origin.site), None);
-                }
-                self.rejudge_host_pages(index, offsets);
-            } else if is_download {
-                area.note_written(Side::Host, offsets.clone(), memory);
-                self.rejudge_host_pages(index, offsets);
-            }
-        }
-        self.unpin(host);
-    }
-
-    /// After a transfer. A page that it has covered has nothing stale, and need not be compared.
-    fn rejudge_host_pages(&mut self, index: usize, offsets: Range<usize>) {
-        let area = &mut self.areas[index];
-        for page in area.pages_of(Side::Host, &offsets) {
-            let in_page = area.offsets_of(Side::Host, page);
-            let may_be_unwritten = area.is_filled && area.last_copy_out.is_some();
-            if offsets.start <= in_page.start && in_page.end <= offsets.end && !may_be_unwritten {
-                *area.page(Side::Host, page) = Default::default();
-            } else {
-                area.judge(Side::Host, page, self.host.memory, &self.budget);
-            }
-            area.page(Side::Host, page).is_touched = true;
-        }
-    }
-
-    fn released(&mut self, origin: Origin, device: DeviceAddr, host: Option<HostRange>) {
-        self.blocks.release(origin.target.number(), device, host, origin.site);
-        let is_it = |area: &Area| {
-            area.remains.is_none()
-                && area.device == device
-                && area.host == host.map(|host| host.start)
-                && std::ptr::eq(area.target, origin.target)
-        };
-        let Some(index) = self.areas.iter().position(is_it) else { return };
-        let area = &mut self.areas[index];
-        if !area.is_guarded {
-            area.pages[Side::Device as usize].fill(Default::default());
-            self.apply_on_device(index);
-        }
-        let area = &mut self.areas[index];
-        for page in 0..area.pages[Side::Host as usize].len() {
-            if area.page(Side::Host, page).is_unjudged {
-                area.judge(Side::Host, page, self.host.memory, &self.budget);
-            }
-        }
-        let range = area.host_range();
-        let has_stale = area.pages[Side::Host as usize].iter().any(|page| page.is_watched);
-        if has_stale && !area.is_devices_own_object(self.host.memory) {
-            area.keep_remains(self.host.memory);
-        } else {
-            self.areas.remove(index);
-        }
-        self.protect_host(range);
-        let (mut count, mut bytes) = self
-            .areas
-            .iter()
-            .filter(|area| area.remains.is_some())
-            .fold((0, 0), |(count, bytes), area| (count + 1, bytes + area.len));
-        self.drop_areas(|area| {
-            let is_dropped = area.remains.is_some() && (count > MOST_REMAINS.0 || bytes > MOST_REMAINS.1);
-            if is_dropped {
-                (count, bytes) = (count - 1, bytes - area.len);
-            }
-            is_dropped
-        });
-    }
-
-    pub fn drop_areas(&mut self, mut is_dropped: impl FnMut(&Area) -> bool) {
-        let dropped: Vec<HostRange> =
-            self.areas.extract_if(.., |area| is_dropped(area)).map(|area| area.host_range()).collect();
-        dropped.into_iter().for_each(|range| self.protect_host(range));
-    }
-
-    /// The program is giving `host` back to the allocator or the system.
-    pub fn freeing(&mut self, host: HostRange, stack: impl FnOnce() -> Vec<Site>) {
-        if let Some(&block) = self.blocks.mapped_in(host) {
-            self.report_freed(block, stack());
-        }
-        self.remove_pending(|pending| pending.host.overlaps(host));
-        self.drop_areas(|area| area.host_range().overlaps(host) && area.remains.is_some());
-        for index in 0..self.areas.len() {
-            if self.areas[index].host_range().overlaps(host) {
-                // What happens to those addresses from now on is a consequence.
-                self.areas[index].pages[Side::Device as usize].fill(Default::default());
-                self.apply_on_device(index);
-            }
-        }
-        self.drop_areas(|area| area.host_range().overlaps(host));
+/// The descriptor gets a high number, because some programs expect particular low ones to be free.
+pub fn open_own_memory() -> libc::c_int {
+    let Ok(low) = std::fs::File::open("/proc/thread-self/mem").map(IntoRawFd::into_raw_fd) else { return -1 };
+    // SAFETY: both descriptors are ours.
+    unsafe {
+        let high = libc::fcntl(low, libc::F_DUPFD_CLOEXEC, 200);
+        if high >= 0 && libc::close(low) == 0 { high } else { low }
     }
 }

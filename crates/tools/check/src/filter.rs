@@ -31,7 +31,7 @@ const UNFILTERED: [c_long; 22] = [
     SYS_lseek,
 ];
 
-/// Stops the calls that are made from `library`.
+/// A filter that traps the system calls that code in `library` makes.
 pub fn for_calls_from(library: HostRange) -> Vec<sock_filter> {
     let statement = |code: u32, k: u32| sock_filter { code: code as u16, jt: 0, jf: 0, k };
     let load = |offset| statement(BPF_LD | BPF_W | BPF_ABS, offset);
@@ -55,7 +55,7 @@ pub fn for_calls_from(library: HostRange) -> Vec<sock_filter> {
     }
     filter.push(load(number));
     filter.extend(UNFILTERED.into_iter().flat_map(|call| [when(BPF_JEQ, call as u32, true), allow]));
-    // It can reset a child's handlers, ours among them. The C library then falls back on `clone`.
+    // `clone3` can reset a child's handlers, ours among them. The C library then falls back on `clone`.
     filter.extend([
         when(BPF_JEQ, SYS_clone3 as u32, true),
         finish(SECCOMP_RET_ERRNO | ENOSYS as u32),

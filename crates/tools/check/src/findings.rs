@@ -1,88 +1,19 @@
-//! Puts what has been seen into words, and logs it.
-
-use std::collections::BTreeSet;
-use std::io::Write;
-use std::path::PathBuf;
+//! The text of each kind of finding.
 
 use map::{DeviceAddr, HostAddr, HostRange, MapError, Model, Site};
 use offload::error::{Cause, Failure, Frame};
 use offload::events::Origin;
-use offload::{Target, source};
-use report::findings::{Data, Finding, Kind, Place, Record, Related, Severity, Summary};
+use offload::source;
+use report::findings::{Data, Finding, Kind, Place, Related, Severity};
 use sys::Access;
 
 use crate::area::Side;
-use crate::blocks::Block;
-use crate::checker::Checker;
-use crate::host::Pending;
+use crate::blocks::BlockInfo;
+use crate::checker::{Checker, Pending};
 use crate::pages::Problem;
 
 /// A fault further than this from every block has nothing to do with any.
 const FURTHEST_OVERRUN: u64 = 1 << 30;
-const MOST_FINDINGS: usize = 1000;
-
-pub struct Log {
-    path: PathBuf,
-    /// What is new since it was last written.
-    pub summary: Summary,
-    launches: u64,
-    seen: BTreeSet<(Kind, Severity, Vec<Frame>)>,
-    /// `FERRY_CHECK_STOP`.
-    stops_at_error: bool,
-}
-
-impl Log {
-    pub fn new() -> Self {
-        let path = PathBuf::from(std::env::var_os("FERRY_CHECK").unwrap_or_default());
-        let stops_at_error = sched::env::setting("FERRY_CHECK_STOP", sched::env::parse_bool).unwrap_or(false);
-        // The program may change its folder.
-        Self {
-            path: std::path::absolute(&path).unwrap_or(path),
-            summary: Summary::default(),
-            launches: 0,
-            seen: BTreeSet::new(),
-            stops_at_error,
-        }
-    }
-
-    /// The file is opened each time, since a program may close what it does not know.
-    fn write(&self, record: &Record) {
-        let file = std::fs::OpenOptions::new().append(true).create(true).open(&self.path);
-        if let Err(error) = file.and_then(|mut file| file.write_all(record.to_line().as_bytes())) {
-            sched::diagnostics::warn(format_args!(
-                "cannot write to {}: {error}; the record was {record:?}",
-                self.path.display()
-            ));
-        }
-    }
-
-    pub fn write_summary(&mut self) {
-        let summary = std::mem::take(&mut self.summary);
-        if summary != Summary::default() {
-            self.write(&Record::Summary(summary));
-        }
-    }
-
-    pub fn count_launch(&mut self, target: &Target) {
-        self.launches += 1;
-        match target.device().inspector() {
-            Some(_) => self.summary.launches += 1,
-            None if self.launches == 1 => {
-                self.summary.limits.push(format!("accesses on {target} cannot be watched: use the twin or ptx"))
-            }
-            None => {}
-        }
-        // So that a crash does not make it seem that nothing ran.
-        if self.launches == 1 {
-            self.write_summary();
-        }
-    }
-
-    /// A program shows most of its mistakes the first few times round.
-    pub fn is_early_launch(&self) -> bool {
-        self.launches <= 64
-    }
-}
 
 fn place(frame: &Frame) -> Option<Place> {
     match frame {
@@ -94,11 +25,8 @@ fn place(frame: &Frame) -> Option<Place> {
 }
 
 fn place_of(position: source::Position) -> Place {
-    Place {
-        object: Some(report::path::encode(&position.object)),
-        address: Some(position.address as u64),
-        ..Place::default()
-    }
+    let object = Some(report::path::encode(&position.object));
+    Place { object, address: Some(position.address as u64), ..Place::default() }
 }
 
 /// A finding that is being put together.
@@ -137,11 +65,9 @@ impl Draft {
         self
     }
 
-    fn of_block(self, block: &Block) -> Self {
+    fn of_block(self, block: &BlockInfo) -> Self {
         let made = if block.entry.is_some() { "mapped here" } else { "allocated here" };
-        self.about(block.entry.map(|(host, _)| host).unwrap_or_default())
-            .related(made, block.mapped_at)
-            .related("released here", block.released_at)
+        self.about(block.host()).related(made, block.mapped_at).related("released here", block.released_at)
     }
 
     fn help(mut self, help: impl Into<String>) -> Self {
@@ -153,14 +79,10 @@ impl Draft {
 impl Checker {
     fn report(&mut self, draft: Draft) {
         let Draft { mut finding, stack } = draft;
-        let is_error = finding.severity == Severity::Error;
         finding.stack = stack.iter().filter_map(place).collect();
-        if self.log.seen.len() < MOST_FINDINGS && self.log.seen.insert((finding.kind, finding.severity, stack)) {
-            let message = finding.message.clone();
-            self.log.write(&Record::Finding(Box::new(finding)));
-            if is_error && std::mem::take(&mut self.log.stops_at_error) {
-                self.stop_for_debugger(&message);
-            }
+        let is_error = finding.severity == Severity::Error;
+        if self.log.add(&finding, stack) && is_error && std::mem::take(&mut self.log.stops_at_error) {
+            self.stop_for_debugger(&finding.message);
         }
     }
 
@@ -190,7 +112,7 @@ impl Checker {
             }
             (Side::Host, Problem::Stale, None) => Draft::new(Kind::StaleOnHost, format!("the host reads a value that the device has since changed ({byte})"), stack)
                 .related("the last region to run", area.last_launch.filter(|&site| site != area.mapped_at))
-                .help(match area.remains {
+                .help(match area.last_bytes {
                     Some(_) => "map it `tofrom` or `from` (OpenACC: `copy` or `copyout`), so that the results come back",
                     None => "fetch it first, with `target update from` (OpenACC: `update self`)",
                 }),
@@ -207,20 +129,13 @@ impl Checker {
         };
         let made = if area.host.is_some() { "mapped here" } else { "allocated here" };
         let transfer = area.last_transfer.filter(|&site| site != area.mapped_at);
-        self.report(
-            draft.about(area.host_range()).related(made, area.mapped_at).related("last transferred here", transfer),
-        );
+        let draft = draft.about(area.host_range()).related(made, area.mapped_at);
+        self.report(draft.related("last transferred here", transfer));
     }
 
-    pub fn report_out_of_bounds(
-        &mut self,
-        origin: Origin,
-        addr: DeviceAddr,
-        access: Option<&Access>,
-        stack: Vec<Frame>,
-    ) {
+    pub fn report_out_of_bounds(&mut self, origin: Origin, addr: DeviceAddr, access: &Access, stack: Vec<Frame>) {
         if let Some(&block) = self.blocks.nearest(origin.target.number(), addr) {
-            self.report(out_of_bounds(&block, addr, access, stack));
+            self.report(out_of_bounds(&block, addr, Some(access), stack));
         }
     }
 
@@ -248,38 +163,24 @@ impl Checker {
             Model::OpenAcc => "`exit data` undoes only `enter data`, never a data region",
             Model::OpenMp => "remove it, or look for an earlier exit that was one too many",
         };
-        self.report(
-            Draft::at(Kind::Refcount, "this exit has no enter to undo", origin.site)
-                .warning()
-                .about(section)
-                .help(help),
-        );
+        let draft = Draft::at(Kind::Refcount, "this exit has no enter to undo", origin.site);
+        self.report(draft.warning().about(section).help(help));
     }
 
-    pub fn report_freed(&mut self, block: Block, stack: Vec<Site>) {
+    pub fn report_freed(&mut self, block: BlockInfo, stack: Vec<Site>) {
         let stack = stack.into_iter().map(Frame::Code).collect();
-        let draft = Draft::new(
-            Kind::FreedWhileMapped,
-            "this frees memory that is still mapped, so new data at its address will pass for present",
-            stack,
-        );
+        let message = "this frees memory that is still mapped, so new data at its address will pass for present";
+        let draft = Draft::new(Kind::FreedWhileMapped, message, stack);
         self.report(draft.of_block(&block).help("unmap it first, with `exit data`"));
     }
 
     pub fn report_leaks(&mut self) {
-        let blocks: Vec<Block> = self.blocks.mapped().copied().filter(|_| !sched::diagnostics::is_failing()).collect();
+        let blocks: Vec<BlockInfo> =
+            self.blocks.mapped().copied().filter(|_| !sched::diagnostics::is_failing()).collect();
         for block in blocks {
-            let draft = Draft::at(
-                Kind::Leak,
-                format!("the {} bytes that this maps are still mapped when the program ends", block.len),
-                block.mapped_at,
-            );
-            self.report(
-                draft
-                    .warning()
-                    .about(block.entry.map(|(host, _)| host).unwrap_or_default())
-                    .help("unmap them on every path, with `exit data`"),
-            );
+            let message = format!("the {} bytes that this maps are still mapped when the program ends", block.len);
+            let draft = Draft::at(Kind::Leak, message, block.mapped_at).warning().about(block.host());
+            self.report(draft.help("unmap them on every path, with `exit data`"));
         }
     }
 
@@ -293,11 +194,8 @@ impl Checker {
                 None => return false,
             },
             Cause::DeviceAddressOnHost(addr) => {
-                let draft = Draft::new(
-                    Kind::DevicePointerOnHost,
-                    format!("the host uses {addr}, which is a device address"),
-                    stack,
-                );
+                let message = format!("the host uses {addr}, which is a device address");
+                let draft = Draft::new(Kind::DevicePointerOnHost, message, stack);
                 let draft =
                     self.blocks.holding(addr).into_iter().fold(draft, |draft, (_, block)| draft.of_block(block));
                 draft.help("use it only in device code, or fetch the data with `update` and use the host's copy")
@@ -340,8 +238,8 @@ impl Checker {
         let devices = 0..offload::devices::count();
         let nearest =
             devices.filter_map(|device| self.blocks.nearest(device, addr)).min_by_key(|block| block.distance(addr));
-        // The host has a device's addresses reserved, so only data that is near no block can be its own.
-        let is_near = |block: &&Block| block.distance(addr) < FURTHEST_OVERRUN;
+        // The host reserves the device's address range too, so an address counts as the host's only far from any block.
+        let is_near = |block: &&BlockInfo| block.distance(addr) < FURTHEST_OVERRUN;
         let is_on_host = sys::raw::read_memory(self.host.memory, addr.0 as usize, &mut [0]);
         Some(match nearest.filter(is_near) {
             Some(block) if block.released_at.is_some() => Draft::new(Kind::UseAfterUnmap, "the device uses memory that has been released", stack)
@@ -359,16 +257,12 @@ impl Checker {
     }
 }
 
-fn out_of_bounds(block: &Block, addr: DeviceAddr, access: Option<&Access>, stack: Vec<Frame>) -> Draft {
+fn out_of_bounds(block: &BlockInfo, addr: DeviceAddr, access: Option<&Access>, stack: Vec<Frame>) -> Draft {
     let verb = access.map_or("uses", |access| if access.writes { "writes" } else { "reads" });
     let (distance, side) =
         if addr < block.device { (block.distance(addr), "before") } else { (block.distance(addr) - 1, "after") };
     let distance = if distance == 0 { "just".into() } else { format!("{distance} bytes") };
-    Draft::new(
-        Kind::OutOfBounds,
-        format!("the device {verb} memory {distance} {side} a section of {} bytes", block.len),
-        stack,
-    )
-    .of_block(block)
-    .help("map every element that the region uses: a section is [start:length] in C, and (first:last) in Fortran")
+    let message = format!("the device {verb} memory {distance} {side} a section of {} bytes", block.len);
+    let help = "map every element that the region uses: a section is [start:length] in C, and (first:last) in Fortran";
+    Draft::new(Kind::OutOfBounds, message, stack).of_block(block).help(help)
 }

@@ -1,17 +1,13 @@
 //! Sees the program free memory, by putting functions of ours in each object's table of imports.
 
 use std::ffi::c_void;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use map::{HostAddr, HostRange};
+use map::HostAddr;
+use offload::imports;
 use offload::loaded::{self, Object};
-use offload::{imports, lock};
 
-use crate::CHECKER;
-
-/// The parts of the loaded objects that are not writable.
-pub static CONSTANTS: Mutex<Vec<HostRange>> = Mutex::new(Vec::new());
+use crate::checker::CHECKER;
 
 fn freeing(block: *mut c_void) {
     if !block.is_null() {
@@ -32,7 +28,7 @@ unsafe extern "C" fn realloc(block: *mut c_void, len: usize) -> *mut c_void {
     // SAFETY: the program's own call, and its own block.
     unsafe {
         let old = HostAddr::of(block).span(if block.is_null() { 0 } else { libc::malloc_usable_size(block) });
-        CHECKER.with(|checker| checker.give_up_host_pages(old));
+        CHECKER.with(|checker| checker.unwatch_host_pages(old));
         let moved = libc::realloc(block, len);
         if moved != block && !moved.is_null() {
             CHECKER.with(|checker| checker.freeing(old, offload::source::stack));
@@ -52,9 +48,7 @@ pub fn intercept_in_new_objects() {
         let read_only = object.segments(libc::PT_LOAD).filter(|(_, flags)| flags & libc::PF_W == 0);
         read_only.chain(object.segments(libc::PT_GNU_RELRO)).map(|(range, _)| range)
     });
-    let constants = constants.collect();
-    // The checker reads the list behind the gate, so it must not be locked outside.
-    CHECKER.with(|_| *lock(&CONSTANTS) = constants);
+    CHECKER.with(|checker| checker.host.constants = constants.collect());
     let own = HostAddr(free as unsafe extern "C" fn(_) as usize);
     // The C library and the drivers free only what is their own.
     let is_skipped = |object: &Object| {

@@ -1,9 +1,9 @@
 //! `ferry check`, inside the program: listens to the runtime, watches the program's own accesses, and logs findings.
 //!
-//! That the two copies of some data differ is no mistake. Reading the older one is. So the checker keeps what each side
-//! held when it last knew (`area`), protects the pages that have stale or unwritten bytes (`pages`), and looks at each
-//! access to those (`host` and `device`). Watching has a budget. Whatever it stops watching it also forgets, so a
-//! spent budget can hide a mistake but not invent one.
+//! The two copies of some data may differ; the mistake is to read the older one. The checker keeps what each side held
+//! at the last transfer (`area`), watches the pages that have stale or unwritten bytes (`pages`, `protection`), and
+//! checks each access to those (`host`, `device`). Watching has a time budget. When the checker stops watching a page
+//! it forgets what was stale there, so a spent budget can hide a mistake but not invent one.
 
 mod allocator;
 mod area;
@@ -11,41 +11,34 @@ mod blocks;
 mod budget;
 mod checker;
 mod device;
+mod events;
 mod filter;
 mod findings;
 mod frees;
-mod gate;
 mod host;
+mod log;
 mod pages;
+mod protection;
+mod signal_lock;
 mod system_calls;
 mod traps;
 
 use offload::backend::{Touch, Verdict};
 use offload::events::{Event, Listener, Origin};
 
-pub use allocator::Allocator;
-use checker::Checker;
-use gate::Gate;
-
-/// The file that findings are appended to. Setting it switches the checker on.
-const LOG_VARIABLE: &std::ffi::CStr = c"FERRY_CHECK";
-
-/// Any thread can come to this at any access or system call, holding any lock of the C library's. So nothing behind it
-/// may take one of those: no `malloc`, `dladdr` or `dlsym`, and no thread-local variable with a destructor.
-static CHECKER: Gate<Checker> = Gate::new();
-
-/// Allocates nothing, since the allocator asks it.
-pub fn is_wanted() -> bool {
-    // SAFETY: the result is null or a string.
-    unsafe { libc::getenv(LOG_VARIABLE.as_ptr()).as_ref() }.is_some_and(|&first| first != 0)
-}
+pub use allocator::{Allocator, is_wanted};
+use checker::{CHECKER, Checker};
 
 pub fn listener() -> Option<Box<dyn Listener>> {
     is_wanted().then(|| {
-        // Its first call takes the loader's lock.
+        // Its first call takes the loader's lock, so that must not happen in a signal handler.
         offload::loaded::holder_of(map::HostAddr::NULL);
         let mut checker = Checker::new();
-        checker.start_watching_host();
+        checker.host.note_thread();
+        match traps::install(checker.host.memory) {
+            Ok(()) => checker.host.is_watched = true,
+            Err(why) => checker.log.summary.limits.push(format!("the host's reads went unwatched, because {why}")),
+        }
         CHECKER.fill(checker);
         Box::new(Hooks) as _
     })
@@ -56,13 +49,13 @@ struct Hooks;
 impl Listener for Hooks {
     fn event(&self, event: Event) {
         match event {
-            // Not behind the gate: these take the loader's lock and the allocator's.
+            // Outside the checker's lock: these take the loader's lock and the allocator's.
             Event::Decided { .. } => frees::intercept_in_new_objects(),
             Event::Entered => _ = offload::host_memory::own_stack(),
             Event::Called { .. } | Event::Returned => return,
             _ => {}
         }
-        if CHECKER.with(|checker| checker.event(event)) == Some(checker::Sequel::Exit) {
+        if CHECKER.with(|checker| checker.event(event)).is_some_and(|flow| flow.is_break()) {
             sched::diagnostics::exit_quietly(1);
         }
     }
@@ -72,6 +65,6 @@ impl Listener for Hooks {
     }
 
     fn touch(&self, origin: Origin, touch: Touch) -> Verdict {
-        CHECKER.with(|checker| checker.touch_on_device(origin, touch)).unwrap_or(Verdict::Step)
+        CHECKER.with(|checker| checker.on_device_fault(origin, touch)).unwrap_or(Verdict::Step)
     }
 }

@@ -1,4 +1,4 @@
-//! Which pages of an area are worth watching, and what an access to one shows. The two sides are alike here.
+//! Which pages of an area are worth watching, and whether a read of one is a mistake. It serves host and device alike.
 
 use std::ops::Range;
 
@@ -9,16 +9,16 @@ use crate::budget::Budget;
 
 /// Any fewer bytes could match the pattern by chance.
 const SHORTEST_UNWRITTEN: usize = 4;
-/// A long copy is judged by its start, and in pieces of a vector register's size.
-const LONGEST_JUDGED: usize = 64 << 10;
+/// Only the start of a long copy is checked, in pieces of a vector register's size.
+const LONGEST_CHECKED: usize = 64 << 10;
 const WIDEST_READ: usize = 64;
 /// Steps on one page between launches. They are enough to read and write every `int` of a small area twice over.
 const STEPS_IF_SMALL: u32 = 6000;
-/// A page with other data on it, such as the stack's, has to sit out the calls that come before the read.
+/// A page shared with other data, such as the stack, also faults for all the unrelated accesses before the read.
 const STEPS_IF_SHARED: u32 = 15_000;
 const STEPS_IF_LARGE: u32 = 6;
-/// The room beside the data is watched for this many launches.
-const LAUNCHES_WITH_SLACK: u32 = 3;
+/// The rest of the data's first and last page, its red zone, is watched for overruns for this many launches.
+const RED_ZONE_LAUNCHES: u32 = 3;
 /// A sample has this many pages that are spread evenly, and those at either end, where most mistakes lie.
 const SAMPLE_PAGES: usize = 16;
 const END_PAGES: usize = 2;
@@ -32,7 +32,7 @@ pub enum Problem {
 }
 
 impl Area {
-    pub fn has_slack(&self, page: usize) -> bool {
+    pub fn has_red_zone(&self, page: usize) -> bool {
         self.is_guarded && self.offsets_of(Side::Device, page).len() < PAGE
     }
 
@@ -41,8 +41,8 @@ impl Area {
         page < END_PAGES || page + END_PAGES >= count || page.is_multiple_of(count.div_ceil(SAMPLE_PAGES))
     }
 
-    /// Nothing was wrong with `page`. If the budget is getting low, gives up some of those that a sweep would come to
-    /// next, and returns how many.
+    /// Called when `page` had no mistake. If the budget is low, stops watching some of the pages after it, which a loop
+    /// over the array would touch next. Returns how many.
     pub fn skip_after(&mut self, side: Side, page: usize, memory: libc::c_int, budget: &Budget) -> usize {
         if self.is_small() || budget.allows_whole_sweeps() {
             return 0;
@@ -51,27 +51,27 @@ impl Area {
         let end = page + 1 + self.opened[side as usize] / PAGES_PER_GAP;
         let skipped = page + 1..end.min(self.pages[side as usize].len() - END_PAGES).max(page + 1);
         let count = self.pages[side as usize][skipped].iter().take_while(|page| page.is_watched).count();
-        (page + 1..=page + count).for_each(|page| self.give_up(side, page, memory));
+        (page + 1..=page + count).for_each(|page| self.unwatch(side, page, memory));
         count
     }
 
-    /// Compares one page's bytes, and returns whether that has changed its being watched.
-    pub fn judge(&mut self, side: Side, page: usize, memory: libc::c_int, budget: &Budget) -> bool {
+    /// Compares one page's bytes to decide whether it is watched. Returns whether that decision has changed.
+    pub fn compare(&mut self, side: Side, page: usize, memory: libc::c_int, budget: &Budget) -> bool {
         let state = *self.page(side, page);
-        let is_new = self.launches < LAUNCHES_WITH_SLACK || budget.is_unlimited;
-        let is_watched = side == Side::Device && !state.is_given_up && is_new && self.has_slack(page)
+        let is_new = self.launches < RED_ZONE_LAUNCHES || budget.is_unlimited;
+        let is_watched = side == Side::Device && !state.was_unwatched && is_new && self.has_red_zone(page)
             || self.view(self.offsets_of(side, page), memory).is_some_and(|view| {
                 let run = SHORTEST_UNWRITTEN;
-                self.stale_byte(side, &view).is_some() || !state.is_given_up && self.has_unwritten(side, &view, run)
+                self.stale_byte(side, &view).is_some() || !state.was_unwatched && self.has_unwritten(side, &view, run)
             });
-        *self.page(side, page) = Page { is_watched, is_unjudged: false, steps: 0, ..state };
+        *self.page(side, page) = Page { is_watched, needs_compare: false, steps: 0, ..state };
         is_watched != state.is_watched
     }
 
     /// Stops watching a page, and so forgets what was stale there.
-    pub fn give_up(&mut self, side: Side, page: usize, memory: libc::c_int) {
+    pub fn unwatch(&mut self, side: Side, page: usize, memory: libc::c_int) {
         self.note_written(side, self.offsets_of(side, page), memory);
-        *self.page(side, page) = Page { is_touched: true, is_given_up: true, ..Page::default() };
+        *self.page(side, page) = Page { is_dirty: true, was_unwatched: true, ..Page::default() };
     }
 
     /// Counts a step, and returns whether the page can have more.
@@ -89,7 +89,7 @@ impl Area {
 
     /// What is wrong with reading these bytes, and at which offset.
     pub fn check_read(&self, side: Side, offsets: Range<usize>, memory: libc::c_int) -> Option<(Problem, usize)> {
-        let offsets = offsets.start..offsets.end.min(offsets.start + LONGEST_JUDGED);
+        let offsets = offsets.start..offsets.end.min(offsets.start + LONGEST_CHECKED);
         let view = self.view(offsets.clone(), memory)?;
         if let Some(offset) = self.stale_byte(side, &view) {
             return Some((Problem::Stale, offset));
@@ -101,7 +101,7 @@ impl Area {
         self.has_unwritten(side, &view, run).then_some((Problem::Unwritten, offsets.start))
     }
 
-    /// The same for a read that is one piece of a longer copy. It is judged as a vector register's worth would be.
+    /// The same for one piece of a longer copy. It may be padding, so it counts as unwritten only among 64 such bytes.
     pub fn check_piece(&self, side: Side, offsets: Range<usize>, memory: libc::c_int) -> Option<(Problem, usize)> {
         let run = self.len.min(WIDEST_READ);
         let start = (offsets.start / run * run).min(self.len - run);
@@ -117,7 +117,7 @@ impl Area {
         self.offsets(side, addr, len).filter(|_| access.reads && (addr >= self.start(side) || len > WIDEST_READ))
     }
 
-    /// The runs of pages among `pages` that are alike in being watched, as (address, length, is watched).
+    /// Splits `pages` into runs that are all watched or all open, as (address, length, is watched).
     pub fn runs(&self, side: Side, pages: Range<usize>) -> impl Iterator<Item = (usize, usize, bool)> {
         let mut start = self.page_start(side, pages.start);
         self.pages[side as usize][pages].chunk_by(|left, right| left.is_watched == right.is_watched).map(move |run| {

@@ -1,7 +1,7 @@
 //! Keeps the program's system calls working, though the kernel answers `EFAULT` for a protected page.
 //!
 //! A seccomp filter turns the C library's system calls into SIGSYS, and the handler makes the call itself with the pages
-//! open. A signal of ours that is blocked or taken over would kill the process, so it also sees to the calls that do that.
+//! open. It also emulates `sigaction` and `sigprocmask`, so the program cannot block or take the checker's signals.
 
 #![expect(non_upper_case_globals, reason = "the system calls have the kernel's names")]
 
@@ -14,19 +14,27 @@ use map::{HostAddr, HostRange};
 use sys::signals::{self, Handler, Registers};
 use sys::{Access, PAGE, raw};
 
-use crate::{CHECKER, filter, traps};
+use crate::checker::CHECKER;
+use crate::filter;
+use crate::protection::ALL_MEMORY;
 
+const SPARE_STACK_BYTES: usize = 512 << 10;
 const OUR_SIGNALS: [c_int; 3] = [SIGSEGV, SIGTRAP, SIGSYS];
 const OUR_MASK: u64 = 1 << (SIGSEGV - 1) | 1 << (SIGTRAP - 1) | 1 << (SIGSYS - 1);
 
 /// The kernel's `struct sigaction`: handler, flags, restorer and mask.
 type Action = [usize; 4];
 
-/// What the program has asked to have done with each of our signals.
+/// The program's own action for each of the checker's signals.
 static PROGRAMS: [[AtomicUsize; 4]; 3] = [const { [const { AtomicUsize::new(0) }; 4] }; 3];
 
 fn programs_action(signal: c_int) -> Option<&'static [AtomicUsize; 4]> {
     OUR_SIGNALS.iter().position(|&ours| ours == signal).map(|index| &PROGRAMS[index])
+}
+
+/// A handler cannot run on the thread's own stack, which may be protected.
+pub fn spare_stack() -> libc::stack_t {
+    libc::stack_t { ss_sp: HostAddr(raw::map(SPARE_STACK_BYTES)).as_ptr(), ss_flags: 0, ss_size: SPARE_STACK_BYTES }
 }
 
 pub fn intercept(handlers: [(c_int, Handler); 2]) -> Result<(), String> {
@@ -46,12 +54,8 @@ pub fn intercept(handlers: [(c_int, Handler); 2]) -> Result<(), String> {
         objects.iter().find(|object| object.is_named("libc.so")).ok_or("the C library was not found")?.extent();
     for (signal, handler) in handlers.into_iter().chain([(SIGSYS, on_system_call as Handler)]) {
         let previous = signals::handle(signal, handler);
-        programs_action(signal).inspect(|action| {
-            [previous.sa_sigaction, previous.sa_flags as usize]
-                .into_iter()
-                .zip(*action)
-                .for_each(|(word, slot)| slot.store(word, Relaxed))
-        });
+        let words = [previous.sa_sigaction, previous.sa_flags as usize].into_iter();
+        words.zip(programs_action(signal).into_iter().flatten()).for_each(|(word, slot)| slot.store(word, Relaxed));
     }
     let mut filter = filter::for_calls_from(library);
     let program = sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
@@ -80,7 +84,7 @@ pub unsafe fn pass_to_program(signal: c_int, info: *mut siginfo_t, context: *mut
     unsafe {
         if matches!(handler, SIG_DFL | SIG_IGN) {
             CHECKER.with(|checker| checker.log.write_summary());
-            raw::call(SYS_rt_sigaction, [signal as usize, [0usize; 4].as_ptr().addr(), 0, 8, 0, 0]);
+            raw::call(SYS_rt_sigaction, [signal as usize, [0usize; 4].as_ptr().expose_provenance(), 0, 8, 0, 0]);
             raise(signal);
         } else {
             let action = sigaction { sa_sigaction: handler, sa_flags: flags as c_int, ..std::mem::zeroed() };
@@ -96,17 +100,17 @@ extern "C" fn on_system_call(signal: c_int, info: *mut siginfo_t, context: *mut 
         if (*info).si_code != FROM_FILTER {
             return pass_to_program(signal, info, context);
         }
-        // Every new thread comes here first to set its signal mask. Both are restored from the context on return.
+        // Every new thread comes here first to set its signal mask. Mask and stack are set from the context on return.
         let state = context.cast::<ucontext_t>();
         if (*state).uc_stack.ss_size == 0 {
-            (*state).uc_stack = traps::spare_stack();
+            (*state).uc_stack = spare_stack();
             CHECKER.with(|checker| checker.host.note_thread());
         }
         let (number, arguments) = Registers::of(context).system_call();
         let result = match number {
             SYS_rt_sigprocmask => set_mask(&mut *(&raw mut (*state).uc_sigmask).cast(), arguments),
             SYS_rt_sigaction => set_action(arguments),
-            // It uses no memory, and must not wait at the gate, whose holder may be the sleeper.
+            // It uses no memory, and must not wait for the checker's lock, whose holder may be the thread to wake.
             SYS_futex if arguments[1] as c_int == FUTEX_WAKE | FUTEX_PRIVATE_FLAG => raw::call(number, arguments),
             _ => call_with_pages_open(number, arguments),
         };
@@ -147,22 +151,15 @@ unsafe fn set_action([signal, new, old, ..]: [usize; 6]) -> isize {
         let is_spawned = new.is_some_and(|[handler, _, _, mask]| {
             handler == SIG_DFL && mask == 0 && std::process::id() != own_process()
         });
-        new.filter(|_| !is_spawned)
-            .into_iter()
-            .flatten()
-            .zip(action)
-            .for_each(|(word, slot)| slot.store(word, Relaxed));
+        let words = new.filter(|_| !is_spawned).into_iter().flatten();
+        words.zip(action).for_each(|(word, slot)| slot.store(word, Relaxed));
     } else {
         let new = new.map(|[handler, flags, restorer, mask]| {
             [handler, flags | SA_ONSTACK as usize, restorer, mask & !OUR_MASK as usize]
         });
+        let new = new.as_ref().map_or(0, |new| new.as_ptr().expose_provenance());
         // SAFETY: both records outlive the call.
-        result = unsafe {
-            raw::call(
-                SYS_rt_sigaction,
-                [signal, new.as_ref().map_or(0, |new| new.as_ptr().addr()), before.as_mut_ptr().addr(), 8, 0, 0],
-            )
-        };
+        result = unsafe { raw::call(SYS_rt_sigaction, [signal, new, (&raw mut before).expose_provenance(), 8, 0, 0]) };
     }
     old.filter(|_| result == 0).into_iter().for_each(|old| *old = before);
     result
@@ -177,19 +174,16 @@ fn own_process() -> u32 {
 unsafe fn call_with_pages_open(number: c_long, mut arguments: [usize; 6]) -> isize {
     let [first, second, third, ..] = arguments;
     let buffer = HostAddr(second).span(third);
-    let everything = HostAddr::NULL.span(usize::MAX);
-    let (reads, writes) = (
-        matches!(number, SYS_write | SYS_pwrite64 | SYS_sendto),
-        matches!(number, SYS_read | SYS_pread64 | SYS_recvfrom),
-    );
-    // An argument that is not a pointer pins nothing. One that is leads to a record or a path, or to further pointers.
-    let mut pinned: Vec<HostRange> =
+    let reads = matches!(number, SYS_write | SYS_pwrite64 | SYS_sendto);
+    let writes = matches!(number, SYS_read | SYS_pread64 | SYS_recvfrom);
+    // Open a page's worth at each argument that may be a pointer. Calls that follow nested pointers open all memory.
+    let mut used: Vec<HostRange> =
         arguments.iter().filter(|&&word| word >= PAGE).map(|&word| HostAddr(word).span(PAGE)).collect();
     match number {
-        _ if reads || writes => pinned = vec![buffer, HostAddr(arguments[4]).span(256), HostAddr(arguments[5]).span(8)],
-        SYS_futex => pinned = vec![HostAddr(first).span(4), HostAddr(arguments[3]).span(16)],
-        SYS_getdents64 => pinned.push(buffer),
-        SYS_getrandom | SYS_getcwd => pinned.push(HostAddr(first).span(second)),
+        _ if reads || writes => used = vec![buffer, HostAddr(arguments[4]).span(256), HostAddr(arguments[5]).span(8)],
+        SYS_futex => used = vec![HostAddr(first).span(4), HostAddr(arguments[3]).span(16)],
+        SYS_getdents64 => used.push(buffer),
+        SYS_getrandom | SYS_getcwd => used.push(HostAddr(first).span(second)),
         SYS_readv
         | SYS_writev
         | SYS_preadv
@@ -207,42 +201,42 @@ unsafe fn call_with_pages_open(number: c_long, mut arguments: [usize; 6]) -> isi
         | SYS_io_submit
         | SYS_io_uring_enter
         | SYS_pselect6
-        | SYS_mlock => pinned = vec![everything],
+        | SYS_mlock => used = vec![ALL_MEMORY],
         _ => {}
     }
     let mask;
     if number == SYS_rt_sigsuspend && first != 0 {
         // SAFETY: the caller's promise.
         mask = unsafe { *HostAddr(first).as_ptr::<u64>() } & !OUR_MASK;
-        arguments[0] = (&raw const mask).addr();
+        arguments[0] = (&raw const mask).expose_provenance();
     }
     let access = |len: usize| Access { addr: second as u64, len: len as u64, reads, writes, is_exact: false };
-    let is_pinned = CHECKER.with(|checker| match number {
+    let is_exempt = CHECKER.with(|checker| match number {
         SYS_munmap | SYS_mremap => checker.freeing(HostAddr(first).span(second), offload::source::stack),
         // If it succeeds it does not return, and its caller may be a child that shares this memory.
         SYS_execve | SYS_execveat => {
             checker.remove_pending(|_| true);
-            checker.give_up_host_pages(everything);
+            checker.unwatch_host_pages(ALL_MEMORY);
         }
         _ => {
             if reads {
-                checker.look_at(&access(third));
+                checker.check_host_access(&access(third));
             }
-            pinned.iter().for_each(|&range| checker.pin(range));
+            used.iter().for_each(|&range| checker.exempt(range));
         }
     });
     // SAFETY: the caller's promise.
     let result = unsafe { raw::call(number, arguments) };
-    if is_pinned.is_some() && !matches!(number, SYS_munmap | SYS_mremap | SYS_execve | SYS_execveat) {
+    if is_exempt.is_some() && !matches!(number, SYS_munmap | SYS_mremap | SYS_execve | SYS_execveat) {
         CHECKER.with(|checker| {
             if writes && result > 0 {
-                checker.look_at(&access(result as usize));
+                checker.check_host_access(&access(result as usize));
             }
             if number == SYS_futex {
                 // Other threads have been running with the page open.
-                checker.give_up_host_pages(pinned[0]);
+                checker.unwatch_host_pages(used[0]);
             }
-            pinned.iter().for_each(|&range| checker.unpin(range));
+            used.iter().for_each(|&range| checker.end_exemption(range));
         });
     }
     result

@@ -1,4 +1,4 @@
-//! A lock that signal handlers can take, and that knows when its holder has interrupted itself.
+//! A spin lock that signal handlers can take. A handler that has interrupted the holder is refused.
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::AtomicUsize;
@@ -6,29 +6,28 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use sys::raw;
 
-pub struct Gate<T> {
-    /// The thread that is inside, or 0.
+pub struct SignalLock<T> {
+    /// The holder's thread pointer, or 0.
     holder: AtomicUsize,
     value: UnsafeCell<Option<T>>,
 }
 
 // SAFETY: only the holder reaches the value.
-unsafe impl<T: Send> Sync for Gate<T> {}
+unsafe impl<T: Send> Sync for SignalLock<T> {}
 
-/// Proof that this thread has entered the gate, and is not inside it further up its stack.
-pub struct Pass<T: 'static>(&'static Gate<T>);
+pub struct Guard<T: 'static>(&'static SignalLock<T>);
 
-impl<T> Gate<T> {
+impl<T> SignalLock<T> {
     pub const fn new() -> Self {
         Self { holder: AtomicUsize::new(0), value: UnsafeCell::new(None) }
     }
 
-    /// `None` if this thread is inside already.
-    pub fn enter(&'static self) -> Option<Pass<T>> {
+    /// `None` if this thread holds it already.
+    pub fn lock(&'static self) -> Option<Guard<T>> {
         let me = raw::thread_pointer();
         loop {
             match self.holder.compare_exchange(0, me, Acquire, Relaxed) {
-                Ok(_) => return Some(Pass(self)),
+                Ok(_) => return Some(Guard(self)),
                 Err(holder) if holder == me => return None,
                 Err(_) => raw::yield_now(),
             }
@@ -40,36 +39,36 @@ impl<T> Gate<T> {
     }
 
     pub fn fill(&'static self, value: T) {
-        if let Some(mut pass) = self.enter() {
-            *pass.slot() = Some(value);
+        if let Some(mut guard) = self.lock() {
+            *guard.slot() = Some(value);
         }
     }
 
-    /// `None` also before the gate is filled.
+    /// `None` also before `fill`.
     pub fn with<R>(&'static self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
-        self.enter()?.slot().as_mut().map(work)
+        self.lock()?.slot().as_mut().map(work)
     }
 }
 
-impl<T> Pass<T> {
+impl<T> Guard<T> {
     pub fn slot(&mut self) -> &mut Option<T> {
-        // SAFETY: there is one pass at a time.
+        // SAFETY: there is one guard at a time.
         unsafe { &mut *self.0.value.get() }
     }
 
-    /// Keeps the gate shut beyond the end of a signal handler.
-    pub fn park(self) {
+    /// Keeps the lock held beyond the end of a signal handler.
+    pub fn leak(self) {
         std::mem::forget(self);
     }
 
     /// # Safety
-    /// This thread has parked a pass, and not yet taken it up again.
-    pub unsafe fn take_up(gate: &'static Gate<T>) -> Self {
-        Self(gate)
+    /// This thread has leaked a guard, and not yet reclaimed it.
+    pub unsafe fn reclaim(lock: &'static SignalLock<T>) -> Self {
+        Self(lock)
     }
 }
 
-impl<T> Drop for Pass<T> {
+impl<T> Drop for Guard<T> {
     fn drop(&mut self) {
         self.0.holder.store(0, Release);
     }
