@@ -63,10 +63,6 @@ impl Counts {
     pub fn device_ns(&self) -> u64 {
         self.kernel_ns.saturating_add(self.transfer_ns)
     }
-
-    pub fn moved_bytes(&self) -> u64 {
-        self.to_device_bytes.saturating_add(self.to_host_bytes)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
