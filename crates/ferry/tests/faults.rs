@@ -106,12 +106,12 @@ fn suffer(home: &Path, subcommand: &str, fault: Option<Fault>) -> Result<(), Str
     let mut child = command.spawn().unwrap();
     drop(command);
     let output = std::thread::spawn(move || std::io::read_to_string(reader).unwrap_or_default());
-    let mut sent_to_command = None;
+    let mut hit_command = false;
     if let Some(Fault::Kill { process, signal, after }) = fault {
         std::thread::sleep(after);
         let members = members(child.id());
         if let Some(&victim) = members.get(process).or(members.last()) {
-            sent_to_command = (victim == child.id() as i32).then_some(signal);
+            hit_command = victim == child.id() as i32;
             kill(victim, signal);
         }
     }
@@ -120,10 +120,16 @@ fn suffer(home: &Path, subcommand: &str, fault: Option<Fault>) -> Result<(), Str
     members(child.id()).into_iter().for_each(|pid| kill(pid, libc::SIGKILL));
     let (_, output) = (child.wait(), output.join().unwrap());
 
+    // Naming a signal explains an ending only if this test sent that signal. Any other is a crash.
+    let ending = output.lines().find_map(|line| line.strip_prefix("ferry: the program was ended by signal "));
     let is_explained =
-        ["ferry: error", "ferry: the program was ended by signal", "error while loading shared libraries"]
-            .iter()
-            .any(|phrase| output.contains(phrase));
+        match (ending.and_then(|number| number.parse().ok()).or(status.and_then(|it| it.signal())), fault) {
+            (Some(signal), Some(Fault::Kill { signal: sent, .. })) => {
+                signal == sent && (ending.is_some() || hit_command)
+            }
+            (Some(_), _) | (_, None) => false,
+            (None, _) => output.contains("ferry: error") || output.contains("error while loading shared libraries"),
+        };
     let is_whole = |path: &Path| serde_json::from_reader::<_, serde_json::Value>(File::open(path).unwrap()).is_ok();
     let mut files = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
     let is_kept = |file: &Path| file == report && is_whole(file);
@@ -135,8 +141,7 @@ fn suffer(home: &Path, subcommand: &str, fault: Option<Fault>) -> Result<(), Str
             format!("it left {file:?}")
         }
         Some(status) if status.success() && output.contains("busy: ok") => return Ok(()),
-        Some(status) if fault.is_some() && !status.success() && is_explained => return Ok(()),
-        Some(status) if status.signal().is_some() && status.signal() == sent_to_command => return Ok(()),
+        Some(status) if !status.success() && is_explained => return Ok(()),
         Some(status) => format!("it ended with {status} and no explanation"),
     };
     Err(format!("{subcommand} with {fault:?}: {problem}\n{output}"))

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -37,9 +37,10 @@ impl Outcome {
     }
 
     pub fn ending(&self) -> String {
-        match self.status {
-            Some(status) => status.to_string(),
-            None => format!("timed out after {} s", self.elapsed.as_secs()),
+        match (self.code(), self.status.and_then(|status| status.signal())) {
+            (Some(code), _) => format!("exit {code}"),
+            (_, Some(signal)) => format!("signal {signal}"),
+            _ => format!("timed out after {} s", self.elapsed.as_secs()),
         }
     }
 }

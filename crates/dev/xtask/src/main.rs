@@ -5,7 +5,6 @@ mod bundle;
 mod conformance;
 mod demo;
 mod dist;
-mod parallel;
 mod programs;
 mod runtime;
 mod test;
@@ -49,6 +48,11 @@ enum Chore {
 
 fn toolchain(version: Option<u32>) -> Result<Toolchain> {
     version.map_or_else(Toolchain::find, Toolchain::of_version)
+}
+
+/// Sets how many jobs rayon runs at once. 0 is one for each core.
+fn set_jobs(jobs: usize) -> Result<()> {
+    Ok(rayon::ThreadPoolBuilder::new().num_threads(jobs).build_global()?)
 }
 
 fn print_compilers(version: Option<u32>) -> Result<()> {

@@ -6,10 +6,11 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use rayon::prelude::*;
 use testkit::{files_under, repository};
 
+use crate::programs;
 use crate::runtime::{Device, Prebuilt, Profile, Runtime, cargo, target_folder};
-use crate::{parallel, programs};
 
 #[derive(Args)]
 pub struct Options {
@@ -29,7 +30,8 @@ pub struct Options {
     repeat: Option<std::num::NonZeroUsize>,
     #[command(flatten)]
     prebuilt: Prebuilt,
-    #[arg(long, short, default_value_t = parallel::cores())]
+    /// How many tests run at once; 0 is one for each core
+    #[arg(long, short, default_value_t = 0)]
     jobs: usize,
 }
 
@@ -98,7 +100,7 @@ impl Tally {
         if device != Device::Host {
             runtime = runtime.with("FERRY_AUDIT", "1");
         }
-        let failures = parallel::map(&chosen, options.jobs, |program| {
+        let failures = chosen.iter().par_bridge().filter_map(|program| {
             let name = format!("{} on {}", program.name, device.name());
             let result = program.test(&gcc, device, &runtime, options.repeat.map_or(1, usize::from));
             match &result {
@@ -107,14 +109,16 @@ impl Tally {
             }
             result.is_err().then_some(name)
         });
-        self.passed += failures.iter().filter(|failure| failure.is_none()).count();
-        self.failed.extend(failures.into_iter().flatten());
+        let failures: Vec<String> = failures.collect();
+        self.passed += chosen.len() - failures.len();
+        self.failed.extend(failures);
         Ok(())
     }
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let filter = options.filter.as_deref().unwrap_or_default();
+    crate::set_jobs(options.jobs)?;
     let mut tally = Tally::default();
     let Options { programs, device, gcc, repeat, prebuilt, .. } = options;
     if !(*programs

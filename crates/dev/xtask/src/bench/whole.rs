@@ -87,7 +87,7 @@ pub fn run(gcc: &Toolchain, options: &Options) -> Result<()> {
     }
     for arguments in ["relax", "queens 12"] {
         let mut crowded = on(&three, &whole, arguments);
-        let threads = (4 * crate::parallel::cores()).to_string();
+        let threads = (4 * std::thread::available_parallelism()?.get()).to_string();
         crowded.iter_mut().for_each(|(_, command)| _ = command.env("OMP_NUM_THREADS", &threads));
         table.row(&format!("{}_crowded", arguments.trim_end_matches(" 12")), "ms", MILLISECONDS, crowded)?;
     }

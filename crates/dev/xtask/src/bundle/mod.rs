@@ -15,11 +15,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use rayon::prelude::*;
 use testkit::{Build, Toolchain, checked, files_under, repository};
 
 use crate::demo::EXAMPLES;
 use crate::runtime::{self, Device, Profile, target_folder};
-use crate::{conformance, parallel, programs};
+use crate::{conformance, programs};
 
 const MOST_BYTES: u64 = 50_000_000;
 /// Every test of libgomp's suite would neither fit nor finish.
@@ -111,13 +112,11 @@ fn add_programs(gcc: &Toolchain, stage: &Path) -> Result<()> {
         fs::rename(program.build_in(&folder, gcc, Device::Ptx)?, folder.join(PROGRAM))?;
         copy(&program.source, &folder.join(RUNS))
     };
-    parallel::map(&own, parallel::cores(), add_own).into_iter().collect::<Result<()>>()?;
+    own.par_iter().try_for_each(add_own)?;
     let suite = gcc.suite()?;
     let add_from_suite =
         |(name, build): &(String, Build)| add_test(stage, name, &build.program()?, "// run: ACC_DEVICE_TYPE=nvidia\n");
-    parallel::map(&conformance::plain_tests(gcc, &suite, SUITE_STEP)?, parallel::cores(), add_from_suite)
-        .into_iter()
-        .collect()
+    conformance::plain_tests(gcc, &suite, SUITE_STEP)?.par_iter().try_for_each(add_from_suite)
 }
 
 pub fn make() -> Result<()> {

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use rayon::prelude::*;
 use testkit::{Outcome, RunWithin, checked, files_under};
 
 use super::{ARCHIVE, LOADER, PROGRAM, RUNS};
 use crate::bench::{figure, quartiles, verdict};
 use crate::demo::EXAMPLES;
+use crate::programs;
 use crate::runtime::Runtime;
-use crate::{parallel, programs};
 
 /// No test starts after the first of these, and no measurement after the second. With the limit of one run, the whole
 /// stays under 8 minutes.
@@ -73,14 +74,15 @@ impl Bundle<'_> {
         folders.sort_by_key(|folder| is_from_suite(&folder));
         let through_plugin = folders.iter().filter(is_from_suite).step_by(4).map(|folder| ("plugin", folder));
         let tests: Vec<_> = folders.iter().map(|folder| ("cuda", folder)).chain(through_plugin).collect();
-        let failures = parallel::map(&tests, parallel::cores().min(MOST_JOBS), |&(device, folder)| {
+        crate::set_jobs(std::thread::available_parallelism()?.get().min(MOST_JOBS))?;
+        let failures = tests.iter().par_bridge().filter(|&&(device, folder)| {
             let runtime = self.runtime("ferry", device).with("FERRY_AUDIT", "1");
             let run = |command: &mut Command| self.run_until(TESTS_END, command);
             let result = programs::judge_runs(&folder.join(RUNS), &folder.join(PROGRAM), &runtime, run);
             let name = folder.strip_prefix(self.scratch).unwrap_or(folder).display();
             result.inspect_err(|error| println!("FAIL {name} on {device}: {error:#}")).is_err()
         });
-        let failed = failures.into_iter().filter(|&has_failed| has_failed).count();
+        let failed = failures.count();
         println!("{} passed, {failed} failed", tests.len() - failed);
         Ok(failed)
     }

@@ -4,7 +4,7 @@ mod case;
 mod lists;
 mod tcl;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
+use rayon::prelude::*;
 use report::findings::{Report, Severity};
 use testkit::{Build, CompileError, Language, RunWithin, Toolchain, files_under};
 
 use self::case::{Case, Plan, Test};
-use self::lists::{Known, Messages};
-use crate::parallel;
+use self::lists::{Failure, Known, Messages};
 use crate::runtime::{Device, Prebuilt, Profile, Runtime, shell_line, target_folder};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -63,7 +63,8 @@ pub struct Options {
     /// The time limit of each run
     #[arg(long, value_name = "SECONDS", default_value = "120")]
     timeout: u64,
-    #[arg(long, short, default_value_t = parallel::cores())]
+    /// How many tests run at once; 0 is one for each core
+    #[arg(long, short, default_value_t = 0)]
     jobs: usize,
 }
 
@@ -81,11 +82,6 @@ impl Verdict {
     fn label(self) -> &'static str {
         ["passed", "failed", "listed", "fail on stock too", "skipped", "built"][self as usize]
     }
-}
-
-struct Failure {
-    summary: String,
-    details: String,
 }
 
 /// A runtime, with the words that it is expected to use.
@@ -108,12 +104,12 @@ impl Subject {
         Ok(Subject { runtime, messages, limit: Duration::from_secs(options.timeout), is_checked: options.check })
     }
 
-    fn failure(&self, case: &Case) -> Result<Option<Failure>> {
+    fn failure(&self, case: &Case, variables: &[(String, String)]) -> Result<Option<Failure>> {
         let program = match case.build.program() {
             Ok(program) => program,
             Err(error) => {
-                let CompileError(details) = error.downcast()?;
-                return Ok(Some(Failure { summary: "does not build".to_owned(), details }));
+                let CompileError(output) = error.downcast()?;
+                return Ok(Some(Failure { how: "does not build".to_owned(), output, ..Failure::default() }));
             }
         };
         let folder = tempfile::tempdir()?;
@@ -122,29 +118,28 @@ impl Subject {
         command.env("GFORTRAN_UNBUFFERED_PRECONNECTED", "y");
         let log = folder.path().join("findings.log");
         command.envs(self.is_checked.then_some(("FERRY_CHECK", &log)));
-        let outcome =
-            command.envs(case.variables.iter().cloned()).current_dir(&folder).run_merged_within(self.limit)?;
+        command.envs(case.variables.iter().chain(variables).cloned()).current_dir(&folder);
+        let outcome = command.run_merged_within(self.limit)?;
+
         let pattern = self.messages.pattern(&case.output);
-        let findings = Report::from_log(&fs::read_to_string(&log).unwrap_or_default()).findings;
-        let summary = if let Some(error) = findings.iter().find(|finding| finding.severity == Severity::Error) {
-            format!("{}: {}", error.kind, error.message)
-        } else if !(if case.should_fail { outcome.stopped() } else { outcome.succeeded() }) {
-            let first_line = outcome.stdout.lines().find(|line| !line.is_empty()).unwrap_or_default();
-            let expectation = if case.should_fail { ", but should stop" } else { "" };
-            format!("{}{expectation}  {first_line:.160}", outcome.ending())
-        } else if !regex_lite::Regex::new(&pattern).is_ok_and(|pattern| pattern.is_match(&outcome.stdout)) {
-            format!("output does not match {:.160}", format!("{pattern:?}"))
-        } else {
-            return Ok(None);
+        let ending = match outcome.status {
+            None => Some(lists::HANG.to_owned()),
+            Some(status) if status.success() == case.should_fail => Some(outcome.ending()),
+            Some(_) => (!regex_lite::Regex::new(&pattern)?.is_match(&outcome.stdout)).then(|| "wrong output".into()),
         };
-        let details = format!("{}\nexpected output: {pattern:?}\n\n{outcome}\n", shell_line(&command));
-        Ok(Some(Failure { summary, details }))
+        let mut errors = Report::from_log(&fs::read_to_string(&log).unwrap_or_default()).findings;
+        errors.retain(|finding| finding.severity == Severity::Error);
+        let kinds: BTreeSet<String> = errors.iter().map(|error| error.kind.to_string()).collect();
+        let how = kinds.into_iter().chain(ending).collect::<Vec<_>>().join(", ");
+        let messages: String = errors.iter().map(|error| format!("{}\n", error.message)).collect();
+        let context = format!("{}\nexpected output: {pattern:?}", shell_line(&command));
+        Ok((!how.is_empty()).then(|| Failure { how, output: messages + &outcome.stdout, context }))
     }
 }
 
 struct Judge {
     subject: Subject,
-    /// Excuses a failure that it shares.
+    /// Excuses a test that fails on it in the same way.
     stock: Option<Subject>,
     known: BTreeMap<String, Known>,
     logs: PathBuf,
@@ -152,29 +147,35 @@ struct Judge {
 
 impl Judge {
     fn verdict(&self, test: &Test, case: &Case) -> Result<Verdict> {
-        let (verdict, failure) = match (self.subject.failure(case)?, self.known.get(&test.name)) {
-            (None, Some(Known::Fails)) => {
-                let summary = "passes, but is listed as failing".to_owned();
-                (Verdict::Failed, Some(Failure { summary, details: String::new() }))
+        let known = self.known.get(&test.name);
+        let mut failure = self.subject.failure(case, known.map_or(&[], |known| &known.variables))?;
+        let verdict = match (&failure, known, &self.stock) {
+            (None, Some(known), _) if !known.may_pass => {
+                failure = Some(Failure { how: "passes".to_owned(), ..Failure::default() });
+                Verdict::Failed
             }
-            (None, _) => (Verdict::Passed, None),
-            (failure, Some(_)) => (Verdict::Listed, failure),
-            (failure, None) => match &self.stock {
-                Some(stock) if stock.failure(case)?.is_some() => (Verdict::StockFailsToo, failure),
-                _ => (Verdict::Failed, failure),
-            },
+            (None, ..) => Verdict::Passed,
+            (Some(failure), Some(known), _) if known.describes(failure) => Verdict::Listed,
+            (Some(Failure { how, .. }), None, Some(stock))
+                if how != lists::HANG && stock.failure(case, &[])?.is_some_and(|theirs| theirs.how == *how) =>
+            {
+                Verdict::StockFailsToo
+            }
+            (Some(_), ..) => Verdict::Failed,
         };
         let [failed, excused] = ["failed", "excused"].map(|kind| log_path(&self.logs.join(kind), test));
         for stale in [&failed, &excused].into_iter().filter(|log| log.exists()) {
             fs::remove_file(stale)?;
         }
-        if let Some(Failure { summary, details }) = failure {
+        if let Some(Failure { how, output, context }) = failure {
             if verdict == Verdict::Failed {
-                println!("FAIL {}: {summary}", test.name);
+                let listed = known.map(|known| format!(" (listed as `{}`)", known.expected)).unwrap_or_default();
+                let first_line = output.lines().find(|line| !line.is_empty()).unwrap_or_default();
+                println!("FAIL {}{listed}: {how}: {first_line:.160}", test.name);
             }
             let log = if verdict == Verdict::Failed { failed } else { excused };
             fs::create_dir_all(log.parent().context("a log lies in a folder")?)?;
-            fs::write(log, format!("{summary}\n{}\n{details}", test.source.display()))?;
+            fs::write(log, format!("{how}\n{}\n{context}\n\n{output}", test.source.display()))?;
         }
         Ok(verdict)
     }
@@ -235,8 +236,7 @@ pub fn run(options: &Options) -> Result<()> {
         Library::Ferry => "",
     };
     let list = format!("{}{variant}", options.device.name());
-    let fail_unchecked =
-        if options.check { lists::known_failures(options.device.name(), gcc.version())? } else { BTreeMap::new() };
+    let fail_unchecked = lists::known_failures(options.device.name(), gcc.version())?;
     let logs = target_folder()?.join("conformance").join(&list);
 
     let (mut cases, mut skipped) = (Vec::new(), Vec::new());
@@ -245,13 +245,14 @@ pub fn run(options: &Options) -> Result<()> {
             continue;
         }
         match test.plan(&gcc, &suite, options.device, options.optimise).with_context(|| test.name.clone())? {
-            Plan::Run(case) if options.check && (case.should_fail || fail_unchecked.contains_key(&test.name)) => {}
             Plan::Run(case) if !options.cached || case.build.is_cached()? => cases.push((test, case)),
             Plan::Skip(reason) => skipped.push(format!("{}  {reason}\n", test.name)),
             Plan::Run(_) | Plan::Unrelated => {}
         }
     }
-    let cases: Vec<_> = cases.into_iter().step_by(options.sample.map_or(1, usize::from)).collect();
+    let mut cases: Vec<_> = cases.into_iter().step_by(options.sample.map_or(1, usize::from)).collect();
+    // After sampling, so that a checked sample has the same binaries as an unchecked one.
+    cases.retain(|(test, case)| !(options.check && (case.should_fail || fail_unchecked.contains_key(&test.name))));
     if !options.globs.is_empty() {
         skipped.iter().for_each(|line| print!("skip {line}"));
     }
@@ -271,7 +272,8 @@ pub fn run(options: &Options) -> Result<()> {
         })
     };
     let (start, done) = (Instant::now(), AtomicUsize::new(0));
-    let verdicts = parallel::map(&cases, options.jobs, |(test, case)| {
+    crate::set_jobs(options.jobs)?;
+    let verdicts = cases.iter().par_bridge().map(|(test, case)| {
         let verdict = match &judge {
             Some(judge) => judge.verdict(test, case),
             None => case
@@ -291,7 +293,7 @@ pub fn run(options: &Options) -> Result<()> {
     });
 
     let mut counts = BTreeMap::from([(Verdict::Passed, 0), (Verdict::Failed, 0), (Verdict::Skipped, skipped.len())]);
-    verdicts.into_iter().for_each(|verdict| *counts.entry(verdict).or_default() += 1);
+    verdicts.collect::<Vec<_>>().into_iter().for_each(|verdict| *counts.entry(verdict).or_default() += 1);
     let summary: Vec<_> = counts.iter().map(|(verdict, count)| format!("{count} {}", verdict.label())).collect();
     println!("{list}, GCC {}: {}", gcc.version(), summary.join(", "));
     ensure!(counts[&Verdict::Failed] == 0, "the logs are in {}", logs.join("failed").display());
