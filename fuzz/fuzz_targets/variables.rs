@@ -5,5 +5,5 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let variables = text.lines().filter_map(|line| line.split_once('='));
     let variables: Vec<(String, String)> = variables.map(|(name, value)| (name.into(), value.into())).collect();
     assert!(sched::settings::warnings_about(&variables).len() <= variables.len());
-    sched::env::parse_size(text, 1);
+    sys::env::parse_size(text, 1);
 });

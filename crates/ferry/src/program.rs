@@ -8,7 +8,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use object::read::elf::{Dyn, ElfFile64};
-use object::{Architecture, FileKind, LittleEndian, Object, ObjectKind, ObjectSymbol, ReadCache};
+use object::{FileKind, LittleEndian, Object, ObjectKind, ObjectSymbol, ReadCache};
+use sys::arch::{ELF_MACHINE, NAME};
 
 use crate::loader::Loader;
 
@@ -110,12 +111,14 @@ impl Program {
             Ok(FileKind::Elf64) => {
                 ElfFile64::<LittleEndian, _>::parse(&file).map_err(|_| cannot_run("is a damaged ELF file"))?
             }
-            Ok(FileKind::Elf32) => return Err(cannot_run("is a 32-bit program, and ferry runs only x86-64 ones")),
+            Ok(FileKind::Elf32) => {
+                return Err(cannot_run(&format!("is a 32-bit program, and ferry runs only {NAME} ones")));
+            }
             _ => return Ok(None),
         };
-        if elf.architecture() != Architecture::X86_64 {
+        if elf.elf_header().e_machine.get(LittleEndian).0 != ELF_MACHINE {
             return Err(cannot_run(&format!(
-                "is built for {:?}, and ferry runs only x86-64 programs",
+                "is built for {:?}, and ferry runs only {NAME} programs",
                 elf.architecture()
             )));
         }

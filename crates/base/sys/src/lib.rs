@@ -1,14 +1,20 @@
-//! The processor's and the kernel's part in watching memory: a protected page faults, the instruction is decoded, and
-//! it is stepped with the page open. This is the one crate that knows x86-64's signal frames and instructions.
+//! What ferry needs of Linux and of the processor. Only `arch` knows which processor that is.
 
+mod access;
 pub mod arch;
-mod decode;
-pub mod raw;
+pub mod cpus;
+pub mod deadlock;
+pub mod diagnostics;
+pub mod env;
+pub mod futex;
+pub mod sanitizer;
 pub mod signals;
 mod strings;
+pub mod thread;
 
-pub use decode::{Access, Accesses, accesses, warm_up};
+pub use access::{Access, Accesses};
+pub use arch::decode::{accesses, warm_up};
+pub use arch::{PAGE, raw};
 
-pub const PAGE: usize = 4096;
 /// The `si_code` of a fault on a page that exists but is protected.
 pub const PROTECTED: libc::c_int = 2;

@@ -25,9 +25,9 @@ fn digest(value: impl Hash) -> u128 {
 /// `FERRY_IMAGE_CACHE`, which may be `off`, or a folder in the user's cache.
 fn folder() -> Option<PathBuf> {
     let absolute = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    match sched::env::setting("FERRY_IMAGE_CACHE", |text| Some(text.to_owned())) {
-        Some(text) if sched::env::parse_bool(&text) == Some(false) || text.eq_ignore_ascii_case("off") => None,
-        Some(text) if sched::env::parse_bool(&text).is_none() => Some(text.into()),
+    match sys::env::setting("FERRY_IMAGE_CACHE", |text| Some(text.to_owned())) {
+        Some(text) if sys::env::parse_bool(&text) == Some(false) || text.eq_ignore_ascii_case("off") => None,
+        Some(text) if sys::env::parse_bool(&text).is_none() => Some(text.into()),
         _ => Some(absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?.join("ferry/images")),
     }
 }

@@ -8,10 +8,10 @@ use std::ffi::c_uint;
 
 use map::HostAddr;
 use offload::Result;
+use sys::PAGE;
 
 use crate::driver::{Driver, Status, attribute, call};
 
-const PAGE: usize = 4096;
 const PORTABLE_AND_MAPPED: c_uint = 1 | 2;
 
 pub struct Pinned {

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use sched::env::{parse_size, setting};
+use sys::env::{parse_size, setting};
 
 pub struct Settings {
     /// Shared memory of each team for the low-latency allocators.

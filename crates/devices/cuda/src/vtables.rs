@@ -6,11 +6,10 @@ use std::sync::Mutex;
 
 use map::{HostAddr, HostRange};
 use offload::{Error, Result, host_memory, loaded, lock};
+use sys::PAGE;
 
 use crate::context::Context;
 use crate::driver::{Status, attribute, call};
-
-const PAGE: usize = 4096;
 
 /// For all cards together, since each can use what another has registered.
 static REGISTERED: Mutex<Vec<HostRange>> = Mutex::new(Vec::new());

@@ -33,7 +33,7 @@ pub fn note_error(text: String) {
     if IS_QUIET.get() {
         return;
     }
-    sched::diagnostics::warn(format_args!("GCC's plugin reports: {}", text.trim()));
+    sys::diagnostics::warn(format_args!("GCC's plugin reports: {}", text.trim()));
     // Leaked, so that it outlives the thread's destructors: images are unloaded after those have run.
     let last = LAST_ERROR.get().unwrap_or_else(|| Box::leak(Box::default()));
     LAST_ERROR.set(Some(last));

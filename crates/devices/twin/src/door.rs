@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 #[cfg(all(loom, test))]
 use loom::sync::atomic::{AtomicU32, AtomicU64};
+use sys::futex::SHARED;
 
 pub type Words = [u64; 5];
 
@@ -76,8 +77,13 @@ impl Door {
     pub fn send(&self, turns: &mut Turns, words: Words) {
         self.core.store(current_core(), Relaxed);
         if self.post(turns, words) {
-            self.futex(libc::FUTEX_WAKE, 1, None);
+            SHARED.wake_one(self.word());
         }
+    }
+
+    /// loom's models never sleep in the kernel.
+    fn word(&self) -> &std::sync::atomic::AtomicU32 {
+        cfg_select! { all(loom, test) => unreachable!(), _ => &self.state }
     }
 
     /// Returns whether the receiver must be woken.
@@ -129,21 +135,12 @@ impl Door {
             }
             if turns.sleeps_left == 0 && start.elapsed() < patience {
                 turns.offer_core();
-            } else if !self.futex(libc::FUTEX_WAIT, self.mark_asleep(turns), check.map(|(interval, _)| interval))
+            } else if !SHARED.wait(self.word(), self.mark_asleep(turns), check.map(|(interval, _)| interval))
                 && let Some((_, check)) = check
             {
                 check()?;
             }
         }
-    }
-
-    /// False if the call failed, which a wait does when its time is up or a signal arrives.
-    fn futex(&self, operation: libc::c_int, value: u32, limit: Option<Duration>) -> bool {
-        let limit =
-            limit.map(|limit| libc::timespec { tv_sec: limit.as_secs() as _, tv_nsec: limit.subsec_nanos().into() });
-        let limit = limit.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
-        // SAFETY: the word and the limit outlive the call. The futex is not private, since two processes use it.
-        unsafe { libc::syscall(libc::SYS_futex, &raw const self.state, operation, value, limit) >= 0 }
     }
 }
 

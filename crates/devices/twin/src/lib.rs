@@ -7,13 +7,12 @@
 mod device;
 mod door;
 mod host;
-mod jumps;
 // Built apart, and named here for rustfmt.
 #[cfg(false)]
 mod no_constructors;
 mod protocol;
 
-pub use device::{call_host, take_over_if_twin};
+pub use device::{Runtime, call_host, take_over_if_twin};
 pub use host::PROVIDER;
 
 /// Writes out what the C library has buffered for standard output.

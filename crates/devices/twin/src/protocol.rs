@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
 use crate::door::{Door, Words};
 
-pub const PAGE: usize = 4096;
 /// The most threads and queues that can have work in one twin at once.
 pub const LANES: usize = 1024;
 pub const BUFFER_BYTES: usize = (64 << 10) - 2 * size_of::<Door>();

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use map::Site;
-use sched::diagnostics::is_failing;
 use sched::target::OffloadPolicy;
+use sys::diagnostics::is_failing;
 
 use crate::backend::{Backend, Vendor};
 use crate::events::{self, Event};
@@ -112,12 +112,12 @@ fn choice() -> Choice {
         "ptx" => Some(Choice::Named("cuda")),
         name => providers().iter().find(|provider| provider.name == name).map(|provider| Choice::Named(provider.name)),
     };
-    sched::env::setting("FERRY_DEVICE", parse).unwrap_or(Choice::GpuOrHost)
+    sys::env::setting("FERRY_DEVICE", parse).unwrap_or(Choice::GpuOrHost)
 }
 
 /// Whether `FERRY_DEVICE` asks for the ptx driver in the place of NVIDIA's.
 pub fn wants_ptx() -> bool {
-    sched::env::setting("FERRY_DEVICE", |text| Some(text.eq_ignore_ascii_case("ptx"))).unwrap_or(false)
+    sys::env::setting("FERRY_DEVICE", |text| Some(text.eq_ignore_ascii_case("ptx"))).unwrap_or(false)
 }
 
 static HAS_ASKED_FOR_GPU: AtomicBool = AtomicBool::new(false);
@@ -170,7 +170,7 @@ impl Runtime {
                 .ok()
         });
         if found.is_none() && matches!(choice, Choice::Named(_) | Choice::GpuOrTwin) {
-            sched::diagnostics::warn(format_args!("no device, so regions run on the host ({})", reasons.join("; ")));
+            sys::diagnostics::warn(format_args!("no device, so regions run on the host ({})", reasons.join("; ")));
         }
         let (name, backend) = found.unzip();
         let count = backend.as_ref().map_or(0, |backend| backend.count());

@@ -16,7 +16,7 @@ pub(crate) struct EndedLane;
 pub(crate) fn warn() {
     static WARNED: Once = Once::new();
     WARNED.call_once(|| {
-        sched::diagnostics::warn(
+        sys::diagnostics::warn(
             "a destructor or exit handler uses a device that has shut down: regions run on the host, and no data comes back",
         )
     });

@@ -161,7 +161,7 @@ impl Error {
     #[cold]
     pub fn stop(self) -> ! {
         events::emit(|| Event::Failed(self.failure()));
-        sched::diagnostics::fatal(self)
+        sys::diagnostics::fatal(self)
     }
 }
 

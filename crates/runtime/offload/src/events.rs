@@ -229,7 +229,7 @@ impl Boundary {
         now: impl FnOnce() -> [Event<'static>; N],
         later: &'static [Event],
     ) -> Self {
-        let was_hidden = sched::sanitizer::set_hidden(is_entry);
+        let was_hidden = sys::sanitizer::set_hidden(is_entry);
         if !is_observed() {
             return Self { later: &[], was_hidden };
         }
@@ -244,7 +244,7 @@ impl Drop for Boundary {
         if !self.later.is_empty() {
             announce(self.later);
         }
-        sched::sanitizer::set_hidden(self.was_hidden);
+        sys::sanitizer::set_hidden(self.was_hidden);
     }
 }
 

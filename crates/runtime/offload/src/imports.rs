@@ -8,11 +8,10 @@ use sys::{PAGE, raw};
 use crate::host_memory;
 use crate::loaded::Object;
 
-/// The tags of the dynamic section, and x86-64's two kinds of relocation for an imported function.
+/// The tags of the dynamic section.
 const STRINGS: usize = 5;
 const SYMBOLS: usize = 6;
 const RELOCATIONS: [(usize, usize); 2] = [(7, 8), (23, 2)];
-const IMPORTS: [u32; 2] = [6, 7];
 
 /// Makes `object` call what `substitute` gives for an import's name, where it gives anything.
 pub fn replace(object: &Object, mut substitute: impl FnMut(&CStr) -> Option<HostAddr>) {
@@ -24,7 +23,8 @@ pub fn replace(object: &Object, mut substitute: impl FnMut(&CStr) -> Option<Host
     let (Some(strings), Some(symbols)) = (table(STRINGS), table(SYMBOLS)) else { return };
     let relocations = RELOCATIONS.into_iter().filter_map(|(start, len)| Some(table(start)?.span(tag(len)?.0)));
     let relocations: Vec<_> = relocations.flat_map(host_memory::words).collect();
-    for relocation in relocations.chunks_exact(3).filter(|it| IMPORTS.contains(&(it[1].0 as u32))) {
+    for relocation in relocations.chunks_exact(3).filter(|it| sys::arch::IMPORT_RELOCATIONS.contains(&(it[1].0 as u32)))
+    {
         let symbol = symbols.plus((relocation[1].0 >> 32) * size_of::<libc::Elf64_Sym>());
         // SAFETY: a relocation names a symbol of its object, and that names a string.
         let name =
@@ -41,7 +41,7 @@ fn write_slot(object: &Object, slot: HostAddr, function: HostAddr) {
         object.segments(libc::PT_GNU_RELRO).any(|(range, _)| range.contains(slot) && page + PAGE <= range.end().0);
     let protect = |protection: libc::c_int| {
         // SAFETY: only lets this one word be written, and then puts the loader's protection back.
-        !is_sealed || unsafe { raw::call(libc::SYS_mprotect, [page, PAGE, protection as usize, 0, 0, 0]) } == 0
+        !is_sealed || unsafe { raw::set_protection(page, PAGE, protection) }
     };
     // Another thread may be sealing the same page again.
     static WRITING: std::sync::Mutex<()> = std::sync::Mutex::new(());

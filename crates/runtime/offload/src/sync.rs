@@ -6,7 +6,8 @@ pub(crate) use std::sync::{Condvar, Mutex, MutexGuard};
 use std::sync::{OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-pub(crate) use sched::thread_pointer as this_thread;
+use sys::raw::membarrier;
+pub(crate) use sys::raw::thread_pointer as this_thread;
 
 /// How often a thread lingers for something that is mostly about to happen, before it pays for sleeping.
 pub(crate) const LOOKS_BEFORE_SLEEP: u32 = 10;
@@ -34,11 +35,6 @@ pub(crate) fn linger<'a, T>(mutex: &'a Mutex<T>, guard: MutexGuard<'a, T>) -> Mu
 
 pub(crate) fn nap() {
     std::thread::sleep(Duration::from_micros(20));
-}
-
-fn membarrier(command: libc::c_int) -> libc::c_long {
-    // SAFETY: takes only numbers.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) }
 }
 
 /// Counts as a fence only against a `heavy_fence`.

@@ -63,7 +63,7 @@ pub(crate) type StateGuard<'a> = BiasedGuard<'a, State>;
 impl Target {
     pub(crate) fn new(number: usize, backend: &'static str, device: Box<dyn Device>) -> Result<Self> {
         let capacity = configured_capacity().map_or_else(|| device.memory_use().map(|memory| memory.total), Ok)?;
-        let is_audited = sched::env::setting("FERRY_AUDIT", sched::env::parse_bool).unwrap_or(false);
+        let is_audited = sys::env::setting("FERRY_AUDIT", sys::env::parse_bool).unwrap_or(false);
         let state = State {
             map: if is_audited { Map::audited() } else { Map::default() },
             heap: Heap::new(device.traits().layout, capacity),
@@ -363,8 +363,8 @@ impl Drop for Turn {
 /// `FERRY_DEVICE_MEMORY`.
 pub fn configured_capacity() -> Option<u64> {
     static CAPACITY: std::sync::OnceLock<Option<u64>> = std::sync::OnceLock::new();
-    let parse = |text: &str| sched::env::parse_size(text, 1).filter(|&bytes| bytes > 0);
-    *CAPACITY.get_or_init(|| sched::env::setting("FERRY_DEVICE_MEMORY", parse))
+    let parse = |text: &str| sys::env::parse_size(text, 1).filter(|&bytes| bytes > 0);
+    *CAPACITY.get_or_init(|| sys::env::setting("FERRY_DEVICE_MEMORY", parse))
 }
 
 #[inline]

@@ -67,7 +67,7 @@ impl Workers {
     }
 
     fn work(&self) {
-        sched::sanitizer::set_hidden(true);
+        sys::sanitizer::set_hidden(true);
         let (mut state, mut looks_left) = (lock(&self.state), 0);
         loop {
             let Some(job) = state.jobs.pop_front() else {

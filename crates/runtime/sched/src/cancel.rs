@@ -1,11 +1,11 @@
 //! Cancellation. It is off unless `OMP_CANCELLATION` turns it on.
 
-use crate::sanitizer;
 use crate::task::Task;
 use crate::team::Team;
 use crate::thread::Thread;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use sys::sanitizer;
 
 /// A copy of the setting, for the path of every task.
 static ENABLED: AtomicBool = AtomicBool::new(false);

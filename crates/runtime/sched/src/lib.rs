@@ -5,12 +5,7 @@
 //! between threads are in `sync`, which knows nothing of OpenMP and has loom models.
 
 pub mod affinity;
-mod arch;
 pub mod cancel;
-mod cpus;
-mod deadlock;
-pub mod diagnostics;
-pub mod env;
 pub mod icv;
 pub mod league;
 mod link;
@@ -18,7 +13,6 @@ pub mod lock;
 pub mod memory;
 mod platform;
 pub mod process;
-pub mod sanitizer;
 pub mod settings;
 mod spin;
 mod sync;
@@ -27,9 +21,6 @@ pub mod task;
 pub mod team;
 pub mod thread;
 pub mod workshare;
-
-pub use arch::thread_pointer;
-pub use cpus::usable_cores;
 
 use std::ffi::c_void;
 

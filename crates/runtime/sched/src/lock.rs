@@ -1,12 +1,12 @@
 //! OpenMP's locks, and the locks behind `critical` and `atomic`.
 
-use crate::diagnostics::fatal;
-use crate::sanitizer;
 use crate::sync::{Padded, mutex};
 use crate::thread::Thread;
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
+use sys::diagnostics::fatal;
+use sys::sanitizer;
 
 /// `omp_lock_t`. All zeros is an unlocked one.
 #[derive(Default)]
@@ -124,7 +124,7 @@ pub struct ThreadNestLock {
 const DEPTH_BITS: u32 = 10;
 
 fn current_thread() -> u32 {
-    crate::thread::id() as u32
+    sys::thread::id() as u32
 }
 
 impl Nestable for ThreadNestLock {

@@ -1,15 +1,16 @@
 //! The runtime's life in a process: loading, threads that come and go, `fork`, pausing and exit.
 
-use crate::diagnostics::is_failing;
-use crate::sanitizer::{self, Unwatched};
 use crate::sync::mutex;
 use crate::team::{self, Team};
 use crate::thread::Thread;
-use crate::{cancel, cpus, lock, settings, spin, target};
+use crate::{cancel, lock, settings, spin, target};
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::sync::atomic::AtomicU32;
 use std::sync::{Once, OnceLock};
+use sys::cpus;
+use sys::diagnostics::is_failing;
+use sys::sanitizer::{self, Unwatched};
 
 /// For the library's constructor. Notes the environment and the affinity mask as the program was given them; starts
 /// no thread and binds none.

@@ -9,11 +9,11 @@
 //! - *Contended*: that thread keeps the core for long, again and again. Yielding then costs a whole time slice,
 //!   whereas a sleeper is run as soon as it is woken, so for a spell it spins only briefly and then sleeps.
 
-use crate::arch::{TICKS_PER_MICROSECOND as MICROSECOND, ticks};
 use std::cell::Cell;
 use std::hint::spin_loop;
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
+use sys::arch::{TICKS_PER_MICROSECOND as MICROSECOND, ticks};
 
 /// What one unit of `GOMP_SPINCOUNT` stands for: about 12 ns.
 const TICKS_PER_SPIN: u64 = MICROSECOND / 80;

@@ -88,7 +88,7 @@ unsafe fn release(block: *mut u8, layout: Layout) {
     // SAFETY: the caller's promise.
     unsafe {
         match small_size(layout) {
-            None => _ = raw::call(libc::SYS_munmap, [block.addr(), layout.size(), 0, 0, 0, 0]),
+            None => raw::unmap(block.addr(), layout.size()),
             Some(size) => with_list(size, |head| push(head, block.expose_provenance())),
         }
     }

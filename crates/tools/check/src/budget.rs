@@ -42,9 +42,9 @@ pub struct Budget {
 
 impl Budget {
     pub fn new() -> Self {
-        let parse = |text: &str| sched::env::parse_keyword(text, &[("all", true), ("budget", false)]);
+        let parse = |text: &str| sys::env::parse_keyword(text, &[("all", true), ("budget", false)]);
         Self {
-            is_unlimited: sched::env::setting("FERRY_WATCH", parse).unwrap_or(false),
+            is_unlimited: sys::env::setting("FERRY_WATCH", parse).unwrap_or(false),
             start: Instant::now(),
             spent: Duration::ZERO,
             last_step: Instant::now(),

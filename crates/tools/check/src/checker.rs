@@ -23,12 +23,21 @@ pub struct Checker {
     pub host: HostState,
     pub budget: Budget,
     pub log: Log,
+    /// Whether the calling thread has teammates.
+    pub is_in_parallel: fn() -> bool,
 }
 
 impl Checker {
-    pub fn new() -> Self {
+    pub fn new(is_in_parallel: fn() -> bool) -> Self {
         let host = HostState { memory: open_own_memory(), process: std::process::id(), ..HostState::default() };
-        Self { areas: Vec::new(), blocks: Blocks::default(), host, budget: Budget::new(), log: Log::new() }
+        Self {
+            areas: Vec::new(),
+            blocks: Blocks::default(),
+            host,
+            budget: Budget::new(),
+            log: Log::new(),
+            is_in_parallel,
+        }
     }
 }
 

@@ -91,7 +91,7 @@ impl Checker {
         let devices = offload::devices::open_targets().filter_map(|target| target.device().inspector()?.process());
         let devices: String = devices.map(|process| format!(", or `gdb -p {process}` for device code")).collect();
         let own = std::process::id();
-        sched::diagnostics::warn(format_args!(
+        sys::diagnostics::warn(format_args!(
             "stopped because {message}\n  attach with `gdb -p {own}`{devices}; `kill -CONT {own}` goes on"
         ));
         // SAFETY: has no preconditions.
@@ -176,7 +176,7 @@ impl Checker {
 
     pub fn report_leaks(&mut self) {
         let blocks: Vec<BlockInfo> =
-            self.blocks.mapped().copied().filter(|_| !sched::diagnostics::is_failing()).collect();
+            self.blocks.mapped().copied().filter(|_| !sys::diagnostics::is_failing()).collect();
         for block in blocks {
             let message = format!("the {} bytes that this maps are still mapped when the program ends", block.len);
             let draft = Draft::at(Kind::Leak, message, block.mapped_at).warning().about(block.host());

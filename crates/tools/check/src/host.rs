@@ -50,7 +50,7 @@ impl Checker {
         // While a page is open for one thread's step, another thread can write to it unseen.
         let (last_page, last_thread) =
             std::mem::replace(&mut self.host.last_step, (page.start.0, raw::thread_pointer()));
-        let is_alone = sched::team::active_level() == 0
+        let is_alone = !(self.is_in_parallel)()
             && (last_page != page.start.0 || last_thread == raw::thread_pointer() || self.is_inside_runtime());
         let (mut is_watched, mut most_skipped, memory) = (false, 0, self.host.memory);
         for area in &mut self.areas {

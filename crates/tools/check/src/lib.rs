@@ -12,7 +12,6 @@ mod budget;
 mod checker;
 mod device;
 mod events;
-mod filter;
 mod findings;
 mod frees;
 mod host;
@@ -29,11 +28,11 @@ use offload::events::{Event, Listener, Origin};
 pub use allocator::{Allocator, is_wanted};
 use checker::{CHECKER, Checker};
 
-pub fn listener() -> Option<Box<dyn Listener>> {
+pub fn listener(is_in_parallel: fn() -> bool) -> Option<Box<dyn Listener>> {
     is_wanted().then(|| {
         // Its first call takes the loader's lock, so that must not happen in a signal handler.
         offload::loaded::holder_of(map::HostAddr::NULL);
-        let mut checker = Checker::new();
+        let mut checker = Checker::new(is_in_parallel);
         checker.host.note_thread();
         match traps::install(checker.host.memory) {
             Ok(()) => checker.host.is_watched = true,
@@ -56,7 +55,7 @@ impl Listener for Hooks {
             _ => {}
         }
         if CHECKER.with(|checker| checker.event(event)).is_some_and(|flow| flow.is_break()) {
-            sched::diagnostics::exit_quietly(1);
+            sys::diagnostics::exit_quietly(1);
         }
     }
 

@@ -23,7 +23,7 @@ pub struct Log {
 impl Log {
     pub fn new() -> Self {
         let path = PathBuf::from(std::env::var_os("FERRY_CHECK").unwrap_or_default());
-        let stops_at_error = sched::env::setting("FERRY_CHECK_STOP", sched::env::parse_bool).unwrap_or(false);
+        let stops_at_error = sys::env::setting("FERRY_CHECK_STOP", sys::env::parse_bool).unwrap_or(false);
         // Absolute, because the program may change its working directory.
         let path = std::path::absolute(&path).unwrap_or(path);
         Self { path, summary: Summary::default(), launches: 0, seen: BTreeSet::new(), stops_at_error }
@@ -33,7 +33,7 @@ impl Log {
     fn write(&self, record: &Record) {
         let file = std::fs::OpenOptions::new().append(true).create(true).open(&self.path);
         if let Err(error) = file.and_then(|mut file| file.write_all(record.to_line().as_bytes())) {
-            sched::diagnostics::warn(format_args!(
+            sys::diagnostics::warn(format_args!(
                 "cannot write to {}: {error}; the record was {record:?}",
                 self.path.display()
             ));

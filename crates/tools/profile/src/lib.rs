@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use offload::events::{Event, Listener};
-use sched::env;
+use sys::env;
 
 use recorder::Recorder;
 

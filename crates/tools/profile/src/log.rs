@@ -10,9 +10,9 @@ use report::job::Rank;
 use rustc_hash::FxHashMap;
 
 pub fn listener() -> Option<Box<dyn Listener>> {
-    let parse = |text: &str| sched::env::parse_keyword(text, &[("map", true), ("none", false), ("", false)]);
+    let parse = |text: &str| sys::env::parse_keyword(text, &[("map", true), ("none", false), ("", false)]);
     let rank = || Rank::own().map(|own| format!("rank {}: ", own.rank)).unwrap_or_default();
-    sched::env::setting("FERRY_LOG", parse)?.then(|| Box::new(MapLog { rank: rank(), places: Mutex::default() }) as _)
+    sys::env::setting("FERRY_LOG", parse)?.then(|| Box::new(MapLog { rank: rank(), places: Mutex::default() }) as _)
 }
 
 struct MapLog {
@@ -39,7 +39,7 @@ impl MapLog {
             let (place, device) = (self.place(origin.site), origin.target.number());
             let _ = writeln!(text, "ferry: {}{place}: device {device}{queue}: {line}", self.rank);
         }
-        sched::diagnostics::print(text.as_bytes());
+        sys::diagnostics::print(text.as_bytes());
     }
 }
 

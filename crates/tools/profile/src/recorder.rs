@@ -211,7 +211,7 @@ impl State {
         self.process.raise(IS_CUT_SHORT, 1);
         if let Some(journal) = self.journal.take() {
             let file = journal.path().display();
-            sched::diagnostics::warn(format_args!("the profile will be incomplete: cannot add to {file}: {error}"));
+            sys::diagnostics::warn(format_args!("the profile will be incomplete: cannot add to {file}: {error}"));
         }
     }
 

@@ -60,13 +60,11 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
     if stepping::handle(signal, code, address as usize, &mut registers) {
         return;
     }
-    // A trap leaves the instruction pointer after itself.
-    let instruction = HostAddr(registers.instruction() - usize::from(signal == libc::SIGTRAP));
+    let instruction = HostAddr(registers.cause_of(signal));
     let own_version = pairs::from_host(instruction);
     if let Some(function) = own_version
-        && (signal, code) == (libc::SIGSEGV, libc::SI_KERNEL)
+        && (signal, code) == sys::arch::jumps::SLOW_JUMP_FAULT
     {
-        // Only `jumps::SLOW_JUMP` faults this way at a host address.
         return registers.jump(function.0);
     }
     let Some(death) = DEATH.get().filter(|death| death.signal.compare_exchange(0, signal, SeqCst, SeqCst).is_ok())

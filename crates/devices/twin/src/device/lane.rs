@@ -17,6 +17,15 @@ use crate::protocol::{BUFFER_BYTES, Control, Mailbox, Reply, Request};
 /// A region's first thread has the host's main thread's work to do, and large Fortran arrays to hold.
 const STACK_BYTES: [usize; 2] = [256 << 20, 8 << 20];
 
+/// The OpenMP runtime that serves the regions inside the twin.
+pub struct Runtime {
+    /// Makes this process device `number` of `count`.
+    pub become_device: fn(number: u32, count: u32),
+    /// Runs a region as a new initial task. The limit and the default size of a team are 0 when there is none.
+    pub run_region: fn(thread_limit: u32, threads: u32, body: &dyn Fn()),
+    pub is_in_parallel: fn() -> bool,
+}
+
 struct Lane {
     mailbox: &'static Mailbox,
     /// Held by whichever thread is talking to the host.
@@ -36,21 +45,21 @@ thread_local! {
     static OWN_MAILBOX: Cell<Option<&'static Mailbox>> = const { Cell::new(None) };
 }
 
-pub fn start(control: &'static Control, number: usize) {
+pub fn start(control: &'static Control, runtime: &'static Runtime, number: usize) {
     let lane = Arc::new(Lane { mailbox: &control.mailboxes[number], talk: Mutex::default() });
     lock(&LANES).push(lane.clone());
     let spawn = |stack| {
         let lane = lane.clone();
-        std::thread::Builder::new().name("ferry-twin".into()).stack_size(stack).spawn(move || lane.serve())
+        std::thread::Builder::new().name("ferry-twin".into()).stack_size(stack).spawn(move || lane.serve(runtime))
     };
     if let Err(error) = spawn(STACK_BYTES[0]).or_else(|_| spawn(STACK_BYTES[1])) {
-        sched::diagnostics::fatal(format_args!("the twin cannot start a thread: {error}"));
+        sys::diagnostics::fatal(format_args!("the twin cannot start a thread: {error}"));
     }
 }
 
 impl Lane {
-    fn serve(&self) {
-        sched::sanitizer::set_hidden(true);
+    fn serve(&self, runtime: &Runtime) {
+        sys::sanitizer::set_hidden(true);
         fault::give_thread_a_spare_stack();
         OWN_MAILBOX.set(Some(self.mailbox));
         let mut talk = lock(&self.talk);
@@ -59,22 +68,16 @@ impl Lane {
             talk.is_running = true;
             drop(talk);
             // The host orders the regions, which ThreadSanitizer cannot see from here.
-            sched::sanitizer::acquire(&LANES);
+            sys::sanitizer::acquire(&LANES);
             match request {
                 Request::RunOpenMp { function, arguments, thread_limit, threads } => {
-                    let limit = Some(thread_limit as u32).filter(|&limit| limit > 0);
-                    sched::target::run_region(limit, || {
-                        if threads > 0 {
-                            sched::icv::update(|icvs| icvs.threads = threads as u32);
-                        }
-                        call(function, arguments);
-                    });
+                    (runtime.run_region)(thread_limit as u32, threads as u32, &|| call(function, arguments));
                 }
                 Request::RunOpenAcc { function, arguments } => call(function, arguments),
                 _ => {}
             }
             stepping::unreported(crate::flush_output);
-            sched::sanitizer::release(&LANES);
+            sys::sanitizer::release(&LANES);
             talk = lock(&self.talk);
             talk.is_running = false;
             self.mailbox.reply.send(&mut talk.turns, Reply::Done { value: 0 }.encode());

@@ -11,17 +11,17 @@ use std::os::fd::FromRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 
-pub use lane::call_host;
+pub use lane::{Runtime, call_host};
 
 use crate::door::Turns;
 use crate::protocol::{Control, HANDOVER_VARIABLE, Handover, Reply};
 use offload::loaded;
 
 /// Does not return if this process was started as a twin. To be called from the library's constructor.
-pub fn take_over_if_twin() {
+pub fn take_over_if_twin(runtime: &'static Runtime) {
     let Some(text) = std::env::var_os(HANDOVER_VARIABLE) else { return };
     let Some(handover) = text.to_str().and_then(Handover::decode) else {
-        sched::diagnostics::fatal(format_args!("{HANDOVER_VARIABLE} is ferry's own variable: do not set it"));
+        sys::diagnostics::fatal(format_args!("{HANDOVER_VARIABLE} is ferry's own variable: do not set it"));
     };
     // Commands that device code runs are no twins. The host has put its audit library first.
     let audit = std::env::var_os("LD_AUDIT").unwrap_or_default();
@@ -31,7 +31,7 @@ pub fn take_over_if_twin() {
         std::env::remove_var(HANDOVER_VARIABLE);
         std::env::set_var("LD_AUDIT", OsStr::from_bytes(inherited));
     }
-    let status = serve(handover);
+    let status = serve(handover, runtime);
     crate::flush_output();
     // SAFETY: the program's constructors have not run, so neither may its destructors.
     unsafe { libc::_exit(status) }
@@ -40,7 +40,7 @@ pub fn take_over_if_twin() {
 /// The exit status with which a twin tells its host that the two layouts met, and that another start may do better.
 pub const LAYOUTS_MET: c_int = 86;
 
-fn serve(handover: Handover) -> c_int {
+fn serve(handover: Handover, runtime: &'static Runtime) -> c_int {
     // Not if the host is the parent, because the signal would come when the thread that started the twin ends.
     if u64::from(std::os::unix::process::parent_id()) != handover.host {
         // SAFETY: only asks for a signal when the keeper ends.
@@ -52,13 +52,9 @@ fn serve(handover: Handover) -> c_int {
     let mut socket = unsafe { UnixStream::from_raw_fd(handover.socket_fd as c_int) };
     fault::install(control);
     if handover.is_watched != 0 {
-        stepping::enable();
+        stepping::enable(runtime.is_in_parallel);
     }
-    offload::devices::become_device(offload::devices::Inside {
-        number: handover.number as i32,
-        count: handover.count as i32,
-    });
-    sched::target::become_device(handover.number as u32);
+    (runtime.become_device)(handover.number as u32, handover.count as u32);
     start_language_runtimes();
     write_whole_lines();
     control.greeting.send(&mut Turns::default(), Reply::Done { value: 0 }.encode());
@@ -66,7 +62,7 @@ fn serve(handover: Handover) -> c_int {
     // The host sends the number of each lane that it starts to use. The socket closes when the host ends, however it does.
     let mut number = [0; 4];
     while socket.read_exact(&mut number).is_ok() {
-        lane::start(control, u32::from_ne_bytes(number) as usize);
+        lane::start(control, runtime, u32::from_ne_bytes(number) as usize);
     }
     0
 }

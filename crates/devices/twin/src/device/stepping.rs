@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::OnceLock;
 
 use offload::backend::Verdict;
 use sys::signals::Registers;
@@ -12,7 +12,8 @@ use sys::{PAGE, raw};
 use super::lane;
 use crate::protocol::Reply;
 
-static IS_ENABLED: AtomicBool = AtomicBool::new(false);
+/// Set once stepping is enabled.
+static IS_IN_PARALLEL: OnceLock<fn() -> bool> = OnceLock::new();
 
 thread_local! {
     /// The pages that are open for the instruction being stepped. Two accesses may each cross a boundary.
@@ -20,15 +21,15 @@ thread_local! {
     static IS_UNREPORTED: Cell<bool> = const { Cell::new(false) };
 }
 
-pub fn enable() {
+pub fn enable(is_in_parallel: fn() -> bool) {
     sys::warm_up();
-    IS_ENABLED.store(true, Relaxed);
+    IS_IN_PARALLEL.get_or_init(|| is_in_parallel);
 }
 
 /// For the runtime's own work, during which the host cannot be asked.
 #[inline]
 pub fn unreported<T>(work: impl FnOnce() -> T) -> T {
-    if !IS_ENABLED.load(Relaxed) {
+    if IS_IN_PARALLEL.get().is_none() {
         return work();
     }
     let was_unreported = IS_UNREPORTED.replace(true);
@@ -39,7 +40,7 @@ pub fn unreported<T>(work: impl FnOnce() -> T) -> T {
 
 /// False if the signal is a real fault.
 pub fn handle(signal: c_int, code: c_int, address: usize, registers: &mut Registers) -> bool {
-    if !IS_ENABLED.load(Relaxed) {
+    if IS_IN_PARALLEL.get().is_none() {
         return false;
     }
     if (signal, code) == (libc::SIGTRAP, libc::TRAP_TRACE) {
@@ -70,6 +71,6 @@ pub fn handle(signal: c_int, code: c_int, address: usize, registers: &mut Regist
 
 fn report(page: usize, address: usize, registers: &Registers) -> u64 {
     let accesses = sys::accesses(registers, address).map(|access| access.to_bytes());
-    let question = Reply::Touch { page: page as u64, is_alone: (sched::team::active_level() == 0).into() };
+    let question = Reply::Touch { page: page as u64, is_alone: IS_IN_PARALLEL.get().is_some_and(|ask| !ask()).into() };
     lane::ask_host(question, accesses.as_flattened())
 }

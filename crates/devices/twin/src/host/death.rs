@@ -9,7 +9,7 @@ use offload::error::Cause;
 use offload::stray;
 
 use super::process::Process;
-use crate::protocol::PAGE;
+use sys::PAGE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -30,7 +30,7 @@ pub fn explain(process: &Process, ending: Ending) -> Error {
         && stack.iter().any(|&site| is_in_fortran_runtime(site))
     {
         // Fortran's STOP ends the whole program, and has said what there is to say.
-        sched::diagnostics::exit_quietly(status);
+        sys::diagnostics::exit_quietly(status);
     }
     let error = match (death.signal.load(Acquire), ending) {
         _ if death.is_host_call.load(Acquire) != 0 => bad_call(&device, address.untranslated()),

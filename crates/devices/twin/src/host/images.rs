@@ -157,7 +157,7 @@ fn tables_of(object: &Object, path: &std::path::Path, sections: &Sections) -> Ho
         || {
             static WARNING: Once = Once::new();
             WARNING.call_once(|| {
-                sched::diagnostics::warn(format_args!(
+                sys::diagnostics::warn(format_args!(
                     "{} has no offload tables, so the twin cannot know its `declare target` variables. \
                  A GCC that is built for offloading writes them, and the linker's --gc-sections drops them",
                     path.display()

@@ -9,10 +9,10 @@ use std::io;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicI32, AtomicU32};
 
+use sys::futex::SHARED;
 use sys::raw;
 
 const STACK_BYTES: usize = 256 << 10;
-const LAST_SIGNAL: c_int = 64;
 const STARTING: u32 = 1;
 const KEEPING: u32 = 2;
 /// No status that `wait` gives.
@@ -69,7 +69,7 @@ impl Family {
             let (top, stage) = (std::ptr::with_exposed_provenance_mut(stack + STACK_BYTES), shared.stage.as_ptr());
             let child = __clone(keep, top, flags, (&raw mut packet).cast(), 0usize, 0usize, stage);
             while child > 0 && shared.stage.load(Acquire) == STARTING {
-                raw::call(libc::SYS_futex, [stage as usize, libc::FUTEX_WAIT as usize, STARTING as usize, 0, 0, 0]);
+                SHARED.wait(&shared.stage, STARTING, None);
             }
             libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
             child
@@ -99,25 +99,11 @@ extern "C" fn keep(packet: *mut c_void) -> c_int {
     if twin < 0 {
         return 0;
     }
-    // SAFETY: these calls change only the keeper's own signals, files and name, and bypass the C library, whose
-    // variables belong to the host's thread again once it has been woken.
-    unsafe {
-        let call = |number, [a, b, c, d]: [usize; 4]| raw::call(number, [a, b, c, d, 0, 0]);
-        // Ignored rather than blocked, or real-time signals to the process group would queue up here. But ignoring
-        // SIGCHLD would have the twin's status thrown away.
-        for signal in 1..=LAST_SIGNAL {
-            let action = [if signal == libc::SIGCHLD { libc::SIG_DFL } else { libc::SIG_IGN }, 0, 0, 0];
-            call(libc::SYS_rt_sigaction, [signal as usize, &raw const action as usize, 0, 8]);
-        }
-        let none = 0u64;
-        call(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, &raw const none as usize, 0, 8]);
-        call(libc::SYS_prctl, [libc::PR_SET_NAME as usize, c"ferry-keeper".as_ptr() as usize, 0, 0]);
-        if call(libc::SYS_close_range, [0, u32::MAX as usize, 0, 0]) < 0 {
-            (0..1 << 16).for_each(|file| _ = call(libc::SYS_close, [file, 0, 0, 0]));
-        }
-        shared.stage.store(KEEPING, Release);
-        call(libc::SYS_futex, [shared.stage.as_ptr() as usize, libc::FUTEX_WAKE as usize, 1, 0]);
-        call(libc::SYS_wait4, [twin as usize, shared.status.as_ptr() as usize, 0, 0]);
-    }
+    // These calls bypass the C library, whose variables belong to the host's thread again once it has been woken.
+    // SAFETY: the keeper has copies of the host's files and signal actions, and needs neither.
+    unsafe { raw::detach_process(c"ferry-keeper") };
+    shared.stage.store(KEEPING, Release);
+    SHARED.wake_one(&shared.stage);
+    raw::wait_for_child(twin, &shared.status);
     0
 }

@@ -9,7 +9,8 @@ use map::{Block, DeviceAddr, HostAddr, HostRange};
 use offload::lock;
 use offload::window::Window;
 
-use crate::protocol::{Control, PAGE};
+use crate::protocol::Control;
+use sys::PAGE;
 
 /// Far from where the kernel puts anything, so that a device address is recognisable and means nothing on the host.
 const FIRST_ZONE: usize = 0x3000_0000_0000;

@@ -41,7 +41,7 @@ fn probe() -> std::result::Result<Box<dyn Backend>, String> {
         return Err("a program that runs with raised privileges cannot be started a second time".into());
     }
     let parse = |text: &str| text.parse().ok().filter(|count| (1..=MOST_TWINS).contains(count));
-    Ok(Box::new(Twins { count: sched::env::setting("FERRY_DEVICES", parse).unwrap_or(1) }))
+    Ok(Box::new(Twins { count: sys::env::setting("FERRY_DEVICES", parse).unwrap_or(1) }))
 }
 
 struct Twins {
@@ -58,7 +58,11 @@ impl Backend for Twins {
     }
 
     fn describe(&self) -> String {
-        format!("a second process with {} MiB of its own, on {} cores", memory::capacity() >> 20, sched::usable_cores())
+        format!(
+            "a second process with {} MiB of its own, on {} cores",
+            memory::capacity() >> 20,
+            sys::cpus::usable_cores()
+        )
     }
 
     fn open(&self, number: usize) -> Result<Box<dyn Device>> {

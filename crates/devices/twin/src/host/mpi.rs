@@ -40,38 +40,14 @@ const ROUTINES: [(&str, &str); 13] = [
 
 /// MPI 4 has about 300 such routines, if each `PMPI_` name is the same function as its `MPI_` name.
 const STUBS: usize = 1024;
-const STUB_BYTES: usize = 16;
 
 /// What to add to an address of each twin's.
 static WINDOW_OFFSETS: [AtomicUsize; MOST_TWINS] = [const { AtomicUsize::new(0) }; MOST_TWINS];
 /// Each stub's routine, and the letters of its arguments.
 static TARGETS: [[AtomicUsize; 2]; STUBS] = [const { [const { AtomicUsize::new(0) }; 2] }; STUBS];
 
-// A stub lets `translate` change the six argument registers, and jumps to the routine that it returns. The stack's
-// arguments and the return address stay where they are. These routines have no floating-point arguments.
-std::arch::global_asm!(
-    ".pushsection .text",
-    ".balign {stub_bytes}; .globl ferry_mpi_stubs; .hidden ferry_mpi_stubs",
-    "ferry_mpi_stubs: .cfi_startproc",
-    ".set ferry_mpi_number, 0",
-    ".rept {stubs}; .balign {stub_bytes}",
-    "mov r11d, offset ferry_mpi_number; jmp 2f",
-    ".set ferry_mpi_number, ferry_mpi_number + 1",
-    ".endr",
-    "2: push rax; push r9; push r8; push rcx; push rdx; push rsi; push rdi",
-    ".cfi_adjust_cfa_offset 56",
-    "mov rdi, rsp; mov esi, r11d; call {translate}; mov r11, rax",
-    "pop rdi; pop rsi; pop rdx; pop rcx; pop r8; pop r9; pop rax",
-    ".cfi_adjust_cfa_offset -56",
-    "jmp r11; .cfi_endproc; .popsection",
-    stubs = const STUBS,
-    stub_bytes = const STUB_BYTES,
-    translate = sym translate,
-);
-
-unsafe extern "C" {
-    static ferry_mpi_stubs: [[u8; STUB_BYTES]; STUBS];
-}
+// These routines have no floating-point arguments.
+sys::intercepting_stubs!(ferry_mpi_stubs, STUBS, translate);
 
 extern "C" fn translate(arguments: &mut [usize; 6], stub: usize) -> usize {
     let [routine, letters] = TARGETS[stub].each_ref().map(|word| word.load(Acquire));
@@ -142,7 +118,7 @@ fn stub_for(routine: HostAddr, letters: &str) -> Option<HostAddr> {
     let fits = |slot: &[AtomicUsize; 2]| [target, [0; 2]].contains(&slot.each_ref().map(|word| word.load(Acquire)));
     let stub = TARGETS.iter().position(fits)?;
     TARGETS[stub].iter().zip(target).for_each(|(word, value)| word.store(value, Release));
-    Some(HostAddr::of(&raw const ferry_mpi_stubs).plus(stub * STUB_BYTES))
+    Some(HostAddr::of(&raw const ferry_mpi_stubs).plus(stub * sys::arch::STUB_BYTES))
 }
 
 /// Called when a twin starts, and again after objects have been loaded.

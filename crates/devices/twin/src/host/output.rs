@@ -15,7 +15,7 @@ use offload::lock;
 
 use super::files::{self, Kept};
 use super::memory::limit;
-use crate::protocol::PAGE;
+use sys::PAGE;
 
 /// More than a run can print.
 const FILE_BYTES: usize = 1 << 56;

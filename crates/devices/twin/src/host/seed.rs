@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use map::{HostAddr, HostRange};
 use offload::host_memory;
+use sys::arch::jumps::{Reference, possible_references};
 
 use super::elf::Functions;
 
@@ -31,18 +32,15 @@ pub fn dynamically_initialised(
             .filter_map(|start| functions.at(start))
         {
             let code = host_memory::bytes(function);
-            for (offset, &[before, a, b, c, d]) in code.array_windows().enumerate() {
-                let field = i32::from_le_bytes([a, b, c, d]) as usize;
-                let relative = function.start.plus(offset + 5).plus(field);
-                if matches!(before, CALL | JUMP) && functions.at(relative).is_some() {
-                    level.push(relative);
-                    continue;
-                }
-                let target = match before {
-                    _ if before & 0xc7 == RELATIVE_OPERAND => relative.plus(immediate_bytes(&code[..offset])),
-                    // Code that is not position independent has a variable's address as a number.
-                    _ if bias == 0 => HostAddr(field),
-                    _ => continue,
+            for reference in possible_references(&code, function.start.0) {
+                let target = match reference {
+                    Reference::Branch(callee) => {
+                        level.push(HostAddr(callee));
+                        continue;
+                    }
+                    Reference::Relative(addr) => HostAddr(addr),
+                    Reference::Absolute(addr) if bias == 0 => HostAddr(addr),
+                    Reference::Absolute(_) => continue,
                 };
                 // A library reaches a variable that it exports through its global offset table.
                 let slot =
@@ -54,19 +52,4 @@ pub fn dynamically_initialised(
         }
     }
     mentioned
-}
-
-const CALL: u8 = 0xe8;
-const JUMP: u8 = 0xe9;
-/// The operand byte that means "at this distance from the end of the instruction".
-const RELATIVE_OPERAND: u8 = 0x05;
-
-/// How many bytes of a constant follow the distance, going by the instruction's first bytes.
-fn immediate_bytes(head: &[u8]) -> usize {
-    match head {
-        [.., 0x66, 0xc7 | 0x81] => 2,
-        [.., 0xc7 | 0x81] => 4,
-        [.., 0xc6 | 0x80 | 0x83] => 1,
-        _ => 0,
-    }
 }

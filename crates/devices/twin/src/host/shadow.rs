@@ -10,9 +10,10 @@ use offload::{Error, Result};
 
 use super::elf::Functions;
 use super::lane::TwinLane;
-use crate::jumps::{self, FAR_JUMP_BYTES, NEAR_JUMP_BYTES};
-use crate::protocol::{PAGE, Reply, Request};
+use crate::protocol::{Reply, Request};
 use offload::loaded::Object;
+use sys::PAGE;
+use sys::arch::jumps::{self, FAR_JUMP_BYTES, NEAR_JUMP_BYTES};
 
 /// An object without `indirect` functions has no virtual call that can succeed. Its vtables are copied only so that
 /// the call, rather than the load before it, is what is reported, and only if that is cheap.

@@ -93,7 +93,7 @@ fn is_debugged() -> bool {
     let status = String::from_utf8_lossy(&status);
     let is_traced =
         status.lines().find_map(|line| line.strip_prefix("TracerPid:")).is_some_and(|pid| pid.trim() != "0");
-    let is_on = |name| std::env::var(name).is_ok_and(|value| sched::env::parse_bool(value.trim()) == Some(true));
+    let is_on = |name| std::env::var(name).is_ok_and(|value| sys::env::parse_bool(value.trim()) == Some(true));
     is_traced || is_on("FERRY_DEBUGGER") || is_on("FERRY_CHECK_STOP")
 }
 

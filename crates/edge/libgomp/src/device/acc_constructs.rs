@@ -8,7 +8,7 @@ use offload::gcc::{Arrays, Context};
 use offload::{Error, HostAddr, Result, Site};
 
 use super::{Pointer, arrays, with_clauses};
-use crate::export::Arguments;
+use sys::arch::Arguments;
 
 /// The first argument is inverted, so that the device numbers of older compilers still mean the right thing.
 fn placement<'a>(flags: c_int, queue: Async, waits: &'a [Async], site: Site) -> Placement<'a> {
@@ -30,8 +30,9 @@ impl Reader {
     /// `construct` reads only the arguments that the entry point has, as what they are.
     #[inline]
     unsafe fn run(arguments: Arguments, name: &'static str, construct: impl FnOnce(&mut Self, Site) -> Result<()>) {
-        let _inside = offload::events::Boundary::call(arguments.site(), name);
-        construct(&mut Self { arguments, next: 0 }, arguments.site()).or_stop(arguments.site());
+        let site = Site(arguments.return_address());
+        let _inside = offload::events::Boundary::call(site, name);
+        construct(&mut Self { arguments, next: 0 }, site).or_stop(site);
     }
 
     #[inline]

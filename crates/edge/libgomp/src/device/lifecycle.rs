@@ -18,7 +18,7 @@ const SETUP: Setup = Setup {
 };
 
 fn listeners() -> Vec<Box<dyn Listener>> {
-    check::listener().into_iter().chain(profile::listeners()).collect()
+    check::listener(TWIN_RUNTIME.is_in_parallel).into_iter().chain(profile::listeners()).collect()
 }
 
 #[global_allocator]
@@ -34,6 +34,22 @@ static HOOKS: DeviceHooks = DeviceHooks {
     free_managed: |pointer| memory::free_managed(HostAddr::of(pointer)).or_stop(Site::default()),
 };
 
+static TWIN_RUNTIME: twin::Runtime = twin::Runtime {
+    become_device: |number, count| {
+        devices::become_device(devices::Inside { number: number as i32, count: count as i32 });
+        sched::target::become_device(number);
+    },
+    run_region: |thread_limit, threads, body| {
+        sched::target::run_region(Some(thread_limit), || {
+            if threads > 0 {
+                sched::icv::update(|icvs| icvs.threads = threads);
+            }
+            body();
+        })
+    },
+    is_in_parallel: || sched::team::active_level() > 0,
+};
+
 /// Runs before the host runtime's own constructor, and in a twin never returns.
 #[used]
 #[unsafe(link_section = ".init_array.00100")]
@@ -44,7 +60,7 @@ static LOAD: extern "C" fn() = {
             profile::after_fork_in_child();
         }
         sched::target::set_device_hooks(&HOOKS);
-        twin::take_over_if_twin();
+        twin::take_over_if_twin(&TWIN_RUNTIME);
         devices::set_up(SETUP);
         if check::is_wanted() || profile::is_wanted() {
             // The checker must be there before the program has threads, and the profiler before its first call.

@@ -13,8 +13,8 @@ macro_rules! fallible_entry_point {
     ($version:literal, $symbol:expr, $(#[$meta:meta])* fn $name:ident($site:ident $(, $arg:ident: $type:ty)*) $(-> $result:ty)? $body:block) => {
         $(#[$meta])*
         #[allow(unsafe_op_in_unsafe_fn, clippy::needless_question_mark, clippy::unit_arg)]
-        unsafe extern "C" fn $name(caller: $crate::export::Caller $(, $arg: $type)*) $(-> $result)? {
-            let $site = caller.site();
+        unsafe extern "C" fn $name(caller: sys::arch::Caller $(, $arg: $type)*) $(-> $result)? {
+            let $site = offload::Site(caller.return_address());
             let _inside = offload::events::Boundary::call($site, $symbol);
             let body = || -> offload::Result<_> { Ok($body) };
             offload::error::OrStop::or_stop(body(), $site)

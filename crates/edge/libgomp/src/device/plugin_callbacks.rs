@@ -1,52 +1,32 @@
 //! The entry points that GCC's offload plugins call.
 
-use std::ffi::{c_char, c_int, c_uint};
+use std::ffi::{c_int, c_uint};
 
 use offload::backend::ReverseRequest;
 use offload::{DeviceAddr, HostAddr};
 use plugin::callbacks;
-use sched::diagnostics::fatal;
+use sys::diagnostics::fatal;
 
 use super::Pointer;
-use crate::export::Arguments;
-
-/// Formats the message whose format is argument number `first`. Floating-point arguments are out of reach.
-///
-/// # Safety
-/// The arguments from `first` on are those of a `printf`.
-unsafe fn message(arguments: Arguments, first: usize) -> String {
-    /// A `va_list`, with the vector registers marked as used up.
-    #[repr(C)]
-    struct List(u32, u32, *const u64, *const u64);
-    unsafe extern "C" {
-        fn vsnprintf(buffer: *mut u8, len: usize, format: *const c_char, list: *mut List) -> c_int;
-    }
-    let mut list = List(8 * (first as u32 + 1), 176, arguments.stack, arguments.registers);
-    let mut text = vec![0; 4096];
-    // SAFETY: the caller's promise, and the buffer has this length.
-    let len = unsafe {
-        vsnprintf(text.as_mut_ptr(), text.len(), HostAddr(arguments.get(first) as usize).as_ptr(), &mut list)
-    };
-    String::from_utf8_lossy(&text[..(len.max(0) as usize).min(text.len() - 1)]).into()
-}
+use sys::arch::Arguments;
 
 unsafe extern "C" fn debug(arguments: Arguments) {
     if sched::settings::get().is_debugging() {
         // SAFETY: a kind comes before the format.
-        eprint!("{}", unsafe { message(arguments, 1) });
+        eprint!("{}", unsafe { arguments.format(1) });
     }
 }
 export_variadic!("GOMP_PLUGIN_1.0": "GOMP_PLUGIN_debug" => debug);
 
 unsafe extern "C" fn error(arguments: Arguments) {
     // SAFETY: the format comes first.
-    callbacks::note_error(unsafe { message(arguments, 0) });
+    callbacks::note_error(unsafe { arguments.format(0) });
 }
 export_variadic!("GOMP_PLUGIN_1.0": "GOMP_PLUGIN_error" => error);
 
 unsafe extern "C" fn stop(arguments: Arguments) {
     // SAFETY: the format comes first.
-    callbacks::stop(&unsafe { message(arguments, 0) })
+    callbacks::stop(&unsafe { arguments.format(0) })
 }
 export_variadic!("GOMP_PLUGIN_1.0": "GOMP_PLUGIN_fatal" => stop);
 

@@ -3,11 +3,11 @@
 use super::{Data, slice};
 use sched::affinity::ProcBind;
 use sched::cancel::{self, Construct};
-use sched::diagnostics::{fatal, warn};
 use sched::task::Reductions;
 use sched::team::{self, Parallel};
 use sched::{Body, Outlined, league, workshare};
 use std::ffi::{CStr, c_char, c_int, c_uint};
+use sys::diagnostics::{fatal, warn};
 
 /// # Safety
 /// The function and its data are those of a `parallel` construct.

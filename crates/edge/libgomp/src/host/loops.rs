@@ -2,7 +2,6 @@
 
 use super::directives::parallel;
 use super::{Data, slice};
-use crate::export::Arguments;
 use sched::Outlined;
 use sched::task::Reductions;
 use sched::team::{self, Parallel};
@@ -10,6 +9,7 @@ use sched::workshare::Order::{self, Any, Monotonic, Ordered};
 use sched::workshare::Schedule::{self, Dynamic, Guided, Runtime, Static};
 use sched::workshare::{self, Iterations, Loop, Needs};
 use std::ffi::c_uint;
+use sys::arch::Arguments;
 
 /// Where a chunk's bound goes, as the bits of a `long` or an `unsigned long long`.
 type Bound = *mut u64;

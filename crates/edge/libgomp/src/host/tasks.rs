@@ -1,11 +1,11 @@
 //! Tasks, task loops, task groups and task reductions.
 
 use super::Data;
-use sched::diagnostics::fatal;
 use sched::task::{self, Arguments, Dependences, Division, NewTask, Reductions, Taskloop};
 use sched::workshare::Iterations;
 use sched::{Body, Outlined, target};
 use std::ffi::{c_int, c_uint};
+use sys::diagnostics::fatal;
 
 const FINAL: c_uint = 1 << 1;
 const DEPEND: c_uint = 1 << 3;

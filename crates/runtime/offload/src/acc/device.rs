@@ -88,9 +88,9 @@ fn settings() -> &'static Settings {
         _ => None,
     };
     SETTINGS.get_or_init(|| Settings {
-        device_type: sched::env::setting("ACC_DEVICE_TYPE", device_type),
-        device_number: sched::env::setting("ACC_DEVICE_NUM", |text| text.parse().ok()),
-        dimensions: sched::env::setting("GOMP_OPENACC_DIM", parse_dimensions).unwrap_or_default(),
+        device_type: sys::env::setting("ACC_DEVICE_TYPE", device_type),
+        device_number: sys::env::setting("ACC_DEVICE_NUM", |text| text.parse().ok()),
+        dimensions: sys::env::setting("GOMP_OPENACC_DIM", parse_dimensions).unwrap_or_default(),
     })
 }
 

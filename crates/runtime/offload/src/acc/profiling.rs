@@ -153,14 +153,14 @@ fn change(event: EventKind, callback: Option<Callback>, action: c_int, is_on: bo
 /// Loads the tools that `ACC_PROFLIB` names, and lets each register.
 #[cold]
 fn load_tools() {
-    let names = sched::env::setting("ACC_PROFLIB", |text| Some(text.to_owned())).unwrap_or_default();
+    let names = sys::env::setting("ACC_PROFLIB", |text| Some(text.to_owned())).unwrap_or_default();
     for name in names.split(';').map(str::trim).filter(|name| !name.is_empty()) {
         type Start = extern "C" fn(Register, Register, Lookup);
         // SAFETY: the user has named this library as a tool, and the specification gives the routine's type.
         let start = unsafe { Library::open(name).map(|library| library.function::<Start>("acc_register_library")) };
         match start.and_then(|start| start.ok_or_else(|| "it has no acc_register_library".into())) {
             Ok(start) => start(register, unregister, lookup),
-            Err(why) => sched::diagnostics::warn(format_args!("ACC_PROFLIB: cannot use {name}: {why}")),
+            Err(why) => sys::diagnostics::warn(format_args!("ACC_PROFLIB: cannot use {name}: {why}")),
         }
     }
 }

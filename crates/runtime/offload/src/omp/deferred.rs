@@ -132,7 +132,7 @@ impl Chains {
             return Some(job);
         }
         state.jobs.push((site, job));
-        sched::sanitizer::release(&*started.chain);
+        sys::sanitizer::release(&*started.chain);
         None
     }
 
@@ -194,7 +194,7 @@ impl Chain {
             }
             std::mem::swap(&mut state.jobs, &mut jobs);
             drop(state);
-            sched::sanitizer::acquire(self);
+            sys::sanitizer::acquire(self);
             let _inside = Boundary::enter();
             for (site, job) in &jobs {
                 match job {
@@ -206,7 +206,7 @@ impl Chain {
             jobs.clear();
         }
         devices::runtime().workers.wind_down();
-        sched::sanitizer::release(self);
+        sys::sanitizer::release(self);
         completion.finish();
         let mut state = lock(&self.state);
         state.phase = Phase::Ended;
@@ -221,7 +221,7 @@ impl Chain {
             state.is_awaited = true;
             state = sync::wait(&self.has_ended, state);
         }
-        sched::sanitizer::acquire(self);
+        sys::sanitizer::acquire(self);
     }
 }
 

@@ -1,9 +1,10 @@
 //! The affinity format: `%[[0].]size` and a field's letter or `{name}`.
 
-use crate::diagnostics::{self, fatal};
 use crate::process::Global;
-use crate::{cpus, league, settings, team};
+use crate::{league, settings, team};
 use std::ffi::CStr;
+use sys::cpus;
+use sys::diagnostics::{self, fatal};
 
 pub(crate) const DEFAULT_FORMAT: &str = "level %L thread %i affinity %A";
 pub(crate) const FORMAT_SYNTAX: &str = "text with fields such as %n, %0.4L or %{thread_affinity}";

@@ -10,15 +10,16 @@ pub(crate) use format::{DEFAULT_FORMAT, FORMAT_SYNTAX, parse_format};
 pub use format::{capture, display, format, set_format};
 pub(crate) use places::{CPU_LIST_SYNTAX, PLACES_SYNTAX, Places, default_places, parse_cpu_affinity, parse_places};
 
-use crate::diagnostics::warn;
 use crate::link::Link;
 use crate::settings::{self, Settings};
+use crate::team;
 use crate::team::Member;
 use crate::thread::Thread;
 use crate::workshare::Shares;
-use crate::{cpus, team};
 use std::ops::Range;
 use std::sync::Once;
+use sys::cpus;
+use sys::diagnostics::warn;
 
 /// The values are those of `omp_proc_bind_t`.
 #[derive(Clone, Copy, PartialEq, Default, Debug)]

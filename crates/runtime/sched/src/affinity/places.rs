@@ -1,9 +1,9 @@
 //! Reading `OMP_PLACES` and `GOMP_CPU_AFFINITY`.
 
-use crate::cpus::{self, Cpus, MAX_CPUS};
-use crate::env::parse_keyword;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use sys::cpus::{self, Cpus, MAX_CPUS};
+use sys::env::parse_keyword;
 
 pub(crate) type Places = Vec<Cpus>;
 type Place = BTreeSet<u32>;

@@ -1,9 +1,9 @@
 //! The runtime's own uses of the C heap.
 
-use crate::diagnostics::fatal;
-use crate::sanitizer::Unwatched;
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
+use sys::diagnostics::fatal;
+use sys::sanitizer::Unwatched;
 
 /// Memory for `libc::free`. `align` is a power of two, and at least a pointer's.
 pub(crate) fn heap_aligned(size: usize, align: usize) -> Option<NonNull<u8>> {

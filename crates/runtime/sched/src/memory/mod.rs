@@ -9,15 +9,15 @@ pub(crate) use heap::{SmallBlocks, Zeroed, heap_aligned};
 pub use traits::Trait;
 pub(crate) use traits::{ALLOCATOR_SYNTAX, AllocatorSetting};
 
-use crate::diagnostics::fatal;
 use crate::process::Global;
-use crate::sanitizer;
 use crate::thread::Thread;
 use heap::Class;
 use source::Source;
 use std::collections::BTreeSet;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use sys::diagnostics::fatal;
+use sys::sanitizer;
 use traits::{Fallback, LAST_STANDARD_ALLOCATOR, MANAGED_ALLOCATOR, PINNED_ALLOCATOR, Traits};
 
 /// `omp_null_allocator` and `omp_default_mem_alloc`.

@@ -4,8 +4,8 @@ use super::pinned;
 use super::traits::{Partition, Traits};
 use crate::target;
 use std::ptr::{self, NonNull};
-
-const PAGE: usize = 4096;
+use sys::PAGE;
+use sys::raw::{self, MOST_NODES, Nodes};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Source {
@@ -79,7 +79,7 @@ fn map_pages(traits: &Traits, size: usize) -> Option<NonNull<u8>> {
         if pages == libc::MAP_FAILED {
             return None;
         }
-        place(pages.cast(), size, traits.partition);
+        spread_over_nodes(pages.cast(), size, traits.partition);
         if traits.is_pinned && libc::mlock(pages, size) != 0 {
             libc::munmap(pages, size);
             return None;
@@ -88,40 +88,17 @@ fn map_pages(traits: &Traits, size: usize) -> Option<NonNull<u8>> {
     }
 }
 
-type Nodes = [u64; 16];
-const NODE_LIMIT: usize = 64 * 16;
-/// `get_mempolicy`'s request for the nodes that the process may use.
-const MPOL_F_MEMS_ALLOWED: libc::c_ulong = 4;
-
 /// Spreads fresh pages over the NUMA nodes. It is a wish: where the system refuses, they go where they would have.
-fn place(pages: *mut u8, size: usize, partition: Partition) {
-    let bind = |offset: usize, len: usize, policy: libc::c_int, nodes: &Nodes| {
-        // SAFETY: a policy changes no contents, and the mask has the bits that the call is told of.
-        unsafe {
-            libc::syscall(libc::SYS_mbind, pages.wrapping_add(offset), len, policy, nodes.as_ptr(), NODE_LIMIT, 0)
-        };
-    };
-    let allowed = || {
-        let mut nodes: Nodes = [0; _];
-        // SAFETY: likewise.
-        unsafe {
-            libc::syscall(libc::SYS_get_mempolicy, 0usize, nodes.as_mut_ptr(), NODE_LIMIT, 0usize, MPOL_F_MEMS_ALLOWED)
-        };
-        nodes
-    };
+fn spread_over_nodes(pages: *mut u8, size: usize, partition: Partition) {
+    let bind = |offset, len, policy, nodes: &Nodes| raw::bind_to_nodes(pages.addr() + offset, len, policy, nodes);
     let only = |node: usize| std::array::from_fn(|word| u64::from(word == node / 64) << (node % 64));
     match partition {
         Partition::Environment => {}
-        Partition::Interleaved => bind(0, size, libc::MPOL_INTERLEAVE, &allowed()),
-        Partition::Nearest => {
-            let mut node = 0u32;
-            // SAFETY: the call writes only the node.
-            unsafe { libc::syscall(libc::SYS_getcpu, 0usize, &raw mut node, 0usize) };
-            bind(0, size, libc::MPOL_PREFERRED, &only(node as usize));
-        }
+        Partition::Interleaved => bind(0, size, libc::MPOL_INTERLEAVE, &raw::allowed_nodes()),
+        Partition::Nearest => bind(0, size, libc::MPOL_PREFERRED, &only(raw::current_node())),
         Partition::Blocked => {
-            let mask = allowed();
-            let nodes: Vec<usize> = (0..NODE_LIMIT).filter(|node| mask[node / 64] >> (node % 64) & 1 != 0).collect();
+            let mask = raw::allowed_nodes();
+            let nodes: Vec<usize> = (0..MOST_NODES).filter(|node| mask[node / 64] >> (node % 64) & 1 != 0).collect();
             let block = size.div_ceil(nodes.len().max(1)).next_multiple_of(PAGE);
             for (offset, node) in (0..size).step_by(block).zip(nodes) {
                 bind(offset, block.min(size - offset), libc::MPOL_PREFERRED, &only(node));

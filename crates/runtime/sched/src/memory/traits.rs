@@ -1,7 +1,7 @@
 //! Memory spaces and allocator traits, from `omp_init_allocator` and from `OMP_ALLOCATOR`.
 
 use super::{Allocator, DEFAULT_ALLOCATOR};
-use crate::env::{parse_keyword, parse_size, unwrap};
+use sys::env::{parse_keyword, parse_size, unwrap};
 
 pub(crate) const ALLOCATOR_SYNTAX: &str = "a predefined allocator such as omp_default_mem_alloc, or a memory space \
                                            with valid traits such as omp_default_mem_space:alignment=64,pinned=true";

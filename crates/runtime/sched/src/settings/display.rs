@@ -3,10 +3,10 @@
 use super::values::{BINDINGS, OFFLOAD_POLICIES, SCHEDULES, WAIT_POLICIES, WaitPolicy};
 use super::variable::{Scope, Variable};
 use crate::affinity::{self, Places, ProcBind};
-use crate::diagnostics;
 use crate::icv::{RuntimeSchedule, ScheduleKind};
 use crate::memory::AllocatorSetting;
 use crate::target::{self, OffloadPolicy};
+use sys::diagnostics;
 
 /// The version of OpenMP that GCC 16 announces.
 const OPENMP_VERSION: u32 = 202_111;

@@ -7,12 +7,12 @@ mod variable;
 pub use display::display;
 
 use crate::affinity::{self, Places, ProcBind};
-use crate::env::{parse_bool, parse_keyword};
 use crate::icv::{Icvs, RuntimeSchedule, SUPPORTED_ACTIVE_LEVELS, UNLIMITED};
 use crate::memory::{self, AllocatorSetting};
 use crate::target::{DeviceIcvs, OffloadPolicy};
-use crate::{cpus, diagnostics, thread};
 use std::sync::OnceLock;
+use sys::env::{parse_bool, parse_keyword};
+use sys::{cpus, diagnostics};
 use values::{Display, WaitPolicy, count, list, positive};
 use variable::{Environment, Variable};
 
@@ -218,7 +218,7 @@ impl Settings {
     /// None for the system's default, which a device process cannot use.
     pub(crate) fn stack_size(&self) -> Option<usize> {
         let size = self.stack_size.get_or_hosts(self.device).or(self.gnu_stack_size.get_or_hosts(self.device)).copied();
-        if self.device.is_some() { size.max(Some(thread::EXPLICIT_STACK)) } else { size }
+        if self.device.is_some() { size.max(Some(sys::thread::USUAL_STACK)) } else { size }
     }
 
     pub(crate) fn spin_count(&self) -> u64 {

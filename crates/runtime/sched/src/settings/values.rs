@@ -1,9 +1,9 @@
 //! The syntax of the variables' values.
 
 use crate::affinity::ProcBind;
-use crate::env::{parse_bool, parse_keyword, parse_size, split_unit};
 use crate::icv::{RuntimeSchedule, ScheduleKind};
 use crate::target::OffloadPolicy;
+use sys::env::{parse_bool, parse_keyword, parse_size, split_unit};
 
 pub(super) const SCHEDULES: &[(&str, ScheduleKind)] = &[
     ("STATIC", ScheduleKind::Static),

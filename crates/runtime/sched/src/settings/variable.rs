@@ -1,7 +1,7 @@
 //! One environment variable, with its forms for devices.
 
-use crate::env::unwrap;
 use std::collections::BTreeMap;
+use sys::env::unwrap;
 
 /// Which devices a value is for: the suffix of its name. The order is that of `OMP_DISPLAY_ENV`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]

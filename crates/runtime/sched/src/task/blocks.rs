@@ -1,14 +1,15 @@
 //! Memory for tasks. Each member keeps the blocks that it has used, and other threads hand them back.
 
-use crate::diagnostics::fatal;
 use crate::link::Link;
-use crate::sanitizer::{self, Unwatched};
+use crate::memory;
 use crate::sync::Padded;
-use crate::{arch, memory};
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use sys::arch;
+use sys::diagnostics::fatal;
+use sys::sanitizer::{self, Unwatched};
 
 /// An odd number of lines, so that blocks spread over all sets of a cache.
 const BLOCK_SIZE: usize = 7 * LINE;

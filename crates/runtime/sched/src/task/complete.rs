@@ -3,15 +3,16 @@
 use super::blocks::Parcel;
 use super::table::Node;
 use super::{Blocks, Flags, Group, Task, detach};
+use crate::cancel;
 use crate::link::Link;
 use crate::sync::queue::Phase;
 use crate::sync::tally::{CHILD, SUBTREE, Tally};
 use crate::team::Member;
 use crate::thread::Thread;
-use crate::{arch, cancel, sanitizer};
 use std::num::NonZeroU64;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::AcqRel;
+use sys::{arch, sanitizer};
 
 /// Where a task completes: whose queue takes its successors, and whether the calling thread is that member.
 #[derive(Clone, Copy)]

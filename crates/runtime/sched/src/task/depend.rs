@@ -1,7 +1,7 @@
 //! A construct's `depend` clauses.
 
-use crate::diagnostics::fatal;
 use std::ffi::c_void;
+use sys::diagnostics::fatal;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug, Default)]
 pub(super) enum Access {

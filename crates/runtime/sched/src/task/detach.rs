@@ -2,18 +2,18 @@
 
 use super::complete::Site;
 use super::{Dependences, Flags, NewTask, Task};
-use crate::diagnostics::{fatal, warn};
 use crate::link::Link;
-use crate::platform::{futex_wait, futex_wake_all};
+use crate::platform::futex_wait;
 use crate::process::{self, Global};
 use crate::thread::Thread;
-use crate::{deadlock, sanitizer};
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::time::{Duration, Instant};
+use sys::diagnostics::{fatal, warn};
+use sys::{deadlock, sanitizer};
 
 /// The right to complete one task.
 #[must_use]
@@ -74,7 +74,7 @@ pub fn fulfill_event(handle: usize) {
     completion.finish();
     if is_awaited {
         FULFILLED.fetch_add(1, Release);
-        futex_wake_all(&FULFILLED);
+        sys::futex::PRIVATE.wake_all(&FULFILLED);
     }
 }
 

@@ -6,10 +6,10 @@
 
 use super::Task;
 use crate::link::Link;
-use crate::sanitizer::{self, Unwatched};
 use crate::sync::queue::Queue;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use sys::sanitizer::{self, Unwatched};
 
 /// The task at the front has it.
 #[derive(Default)]

@@ -2,12 +2,12 @@
 
 use super::{Flags, Reductions, Task};
 use crate::link::Link;
-use crate::sanitizer;
 use crate::sync::tally::Tally;
 use crate::team::Member;
 use crate::thread::Thread;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use sys::sanitizer;
 
 /// Lives until its end, which waits for all tasks that can see it.
 #[derive(Default)]

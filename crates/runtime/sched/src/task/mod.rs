@@ -30,16 +30,17 @@ pub use taskloop::{Division, Taskloop};
 
 pub use last::LastTask;
 
+use crate::Body;
 use crate::icv::Icvs;
 use crate::link::Link;
 use crate::sync::tally::Tally;
 use crate::team::{Eligible, Member};
 use crate::thread::Thread;
-use crate::{Body, sanitizer};
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicU8};
+use sys::sanitizer;
 use table::{Node, Table};
 
 bitflags::bitflags! {

@@ -1,13 +1,13 @@
 //! Task reductions. GCC's code initialises and combines the private copies; the runtime provides zeroed memory for
 //! one set of them per thread, and finds a task the set of the thread that runs it.
 
-use crate::diagnostics::fatal;
 use crate::memory::Zeroed;
-use crate::sanitizer::Unwatched;
 use crate::thread::Thread;
 use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use sys::diagnostics::fatal;
+use sys::sanitizer::Unwatched;
 
 /// GCC's description of one set of variables. `count` `Variable`s follow it.
 #[repr(C)]

@@ -7,11 +7,12 @@ use crate::link::Link;
 use crate::sync::tally::{CHILD, SUBTREE, Tally};
 use crate::team::Eligible;
 use crate::thread::Thread;
-use crate::{Body, Outlined, arch, cancel, sanitizer, settings};
+use crate::{Body, Outlined, cancel, settings};
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU8};
+use sys::{arch, sanitizer};
 
 /// With more unfinished dependent children than this, a task runs some before it makes more.
 const LONGEST_BACKLOG: u64 = 1 << 14;

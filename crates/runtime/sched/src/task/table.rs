@@ -7,12 +7,12 @@ use super::Task;
 use super::depend::{ALL_MEMORY, Access, Dependences};
 use super::exclusion::{Token, Tokens};
 use crate::link::Link;
-use crate::sanitizer::{self, Unwatched};
 use crate::sync::graph::{Edge, Vertex};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use sys::sanitizer::{self, Unwatched};
 
 /// The fewest nodes that are worth a sweep.
 const SWEEP_FLOOR: usize = 2048;
@@ -256,7 +256,7 @@ impl Pool {
         };
         let node = self.spare.pop().unwrap_or_else(|| Link::leak(Box::new(fresh())));
         if let Some(next) = self.spare.last() {
-            crate::arch::prefetch_for_write(next.as_ptr());
+            sys::arch::prefetch_for_write(next.as_ptr());
         }
         node.vertex.reopen(waiter(node));
         self.used.push(node);

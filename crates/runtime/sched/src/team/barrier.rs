@@ -3,10 +3,11 @@
 //! A member arrives only when all tasks that descend from its implicit task have completed. So when all have arrived
 //! no task is left, and no counter of the team's tasks is needed.
 
+use crate::spin;
 use crate::sync::parker::Reason;
 use crate::sync::queue::Phase;
 use crate::thread::Thread;
-use crate::{sanitizer, spin};
+use sys::sanitizer;
 
 /// Waits for the team and its tasks. Returns true if the region has been cancelled, and then does not wait for others.
 #[inline]

@@ -16,11 +16,9 @@ pub(crate) use parallel::{abandon_enclosing, begin_initial, run_initial};
 pub(crate) use wait::Eligible;
 
 use crate::affinity::Binding;
-use crate::cpus::usable_cores;
 use crate::icv::Icvs;
 use crate::league::League;
 use crate::link::Link;
-use crate::sanitizer::Unwatched;
 use crate::spin::Patience;
 use crate::sync::Padded;
 use crate::sync::parker::{Reason, Sleepers};
@@ -33,6 +31,8 @@ use std::cell::{Cell, RefCell, UnsafeCell};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use sys::cpus::usable_cores;
+use sys::sanitizer::Unwatched;
 
 /// What is the same for all members during one parallel region.
 #[derive(Default)]
@@ -275,7 +275,7 @@ impl Team {
 
     #[inline]
     fn wake_among(&self, members: &[Link<Member>], concerned: impl Fn(Reason) -> bool) {
-        crate::arch::fence_after_update();
+        sys::arch::fence_after_update();
         if self.signals.sleepers.any() {
             members.iter().for_each(|member| _ = member.wake_if(&concerned));
         }

@@ -2,15 +2,16 @@
 
 use super::{Member, Region, Team, worker};
 use crate::affinity::{Binding, ProcBind};
-use crate::cpus::usable_cores;
 use crate::icv::{Icvs, UNLIMITED};
 use crate::link::Link;
 use crate::sync::parker::Reason;
 use crate::task::{Group, Reductions};
 use crate::thread::Thread;
 use crate::workshare::{Loop, Plan};
-use crate::{Body, sanitizer, settings};
+use crate::{Body, settings};
 use std::sync::atomic::Ordering::Relaxed;
+use sys::cpus::usable_cores;
+use sys::sanitizer;
 
 /// A `parallel` construct.
 #[derive(Clone, Copy)]

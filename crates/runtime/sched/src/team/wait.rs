@@ -1,7 +1,6 @@
 //! Waiting, and finding tasks to run meanwhile.
 
 use super::{Member, Team};
-use crate::arch::{TICKS_PER_MICROSECOND as MICROSECOND, ticks};
 use crate::link::Link;
 use crate::spin::Patience;
 use crate::sync::parker::Reason;
@@ -9,6 +8,7 @@ use crate::sync::queue::{Contents, Phase};
 use crate::task::{Debt, Task};
 use crate::thread::Thread;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use sys::arch::{TICKS_PER_MICROSECOND as MICROSECOND, ticks};
 
 const VICTIMS_PER_LOOK: usize = 4;
 const LARGEST_THEFT: usize = 64;

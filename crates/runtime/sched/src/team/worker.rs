@@ -5,14 +5,15 @@
 //! It still runs the team's tasks from there.
 
 use super::{Member, Team};
-use crate::diagnostics::fatal;
 use crate::link::Link;
 use crate::sync::parker::Reason;
-use crate::thread::{self, Thread};
-use crate::{Body, arch, sanitizer, settings, spin};
+use crate::thread::Thread;
+use crate::{Body, settings, spin};
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use sys::diagnostics::fatal;
+use sys::{arch, sanitizer};
 
 const FAN_OUT: usize = 4;
 
@@ -85,7 +86,7 @@ pub(super) fn start(member: Link<Member>, team_size: usize) -> libc::pthread_t {
     // The first worker of a thread's outermost team also stands for its leader, whom nothing else counts.
     let weight = if member.number == 1 && super::active_level() == 0 { 2 } else { 1 };
     let seat = Seat(member);
-    let started = thread::start(c"ferry-worker", settings::get().stack_size(), move || {
+    let started = sys::thread::start(c"ferry-worker", settings::get().stack_size(), move || {
         let seat = seat;
         spin::set_weight(weight);
         work(seat.0);

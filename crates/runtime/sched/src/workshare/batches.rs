@@ -8,13 +8,13 @@
 //! span, and whoever draws it runs it after all else.
 
 use super::slots::Slot;
-use crate::arch::{TICKS_PER_MICROSECOND as MICROSECOND, ticks};
 use crate::link::Link;
 use crate::sync::span::Span;
 use std::cell::Cell;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
+use sys::arch::{TICKS_PER_MICROSECOND as MICROSECOND, ticks};
 
 /// How long a batch should take for each member of the team, to keep the counter's line mostly free.
 const BATCH_TIME_PER_THREAD: u64 = MICROSECOND;

@@ -6,7 +6,7 @@
 use super::loops::Method;
 use super::{Plan, Shares};
 use crate::memory::Zeroed;
-use crate::sanitizer;
+use sys::sanitizer;
 
 use crate::thread::Thread;
 use std::sync::atomic::AtomicU64;

@@ -43,7 +43,7 @@ impl Iterations {
     fn new(start: u64, end: u64, step: u64, distance: u64, stride: u64) -> Self {
         let count = match stride {
             1 => distance,
-            0 if distance > 0 => crate::diagnostics::fatal("the step of a loop is zero"),
+            0 if distance > 0 => sys::diagnostics::fatal("the step of a loop is zero"),
             _ => distance.div_ceil(stride.max(1)),
         };
         Self { start, end, step, count }

@@ -3,13 +3,13 @@
 use super::slots::Slot;
 use super::{Iterations, Shares};
 use crate::icv::{Icvs, ScheduleKind};
-use crate::sanitizer;
 use crate::sync::parker::Reason;
 use crate::sync::span::SPAN_LIMIT;
 use crate::team::Member;
 use crate::thread::Thread;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use sys::sanitizer;
 
 /// With fewer chunks than this for each thread, batching cannot gain much.
 const CHUNKS_WORTH_BATCHING: u64 = 16;

@@ -15,7 +15,6 @@ pub(crate) use slots::Slots;
 
 use crate::link::Link;
 use crate::memory::Zeroed;
-use crate::sanitizer;
 use crate::sync::parker::Reason;
 use crate::task::Reductions;
 use crate::team::{self, Member};
@@ -27,6 +26,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use sys::sanitizer;
 
 /// A member's own state in its current construct. Constructs of one team do not nest.
 #[derive(Default)]

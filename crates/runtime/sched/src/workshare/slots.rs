@@ -7,7 +7,6 @@
 use super::doacross::Doacross;
 use crate::link::Link;
 use crate::memory::Zeroed;
-use crate::sanitizer::Unwatched;
 use crate::sync::Padded;
 use crate::sync::queue::Queue;
 use crate::sync::span::Span;
@@ -17,6 +16,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
+use sys::sanitizer::Unwatched;
 
 const SLOTS_PER_BLOCK: usize = 8;
 

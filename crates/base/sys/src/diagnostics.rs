@@ -9,7 +9,7 @@ use std::time::Duration;
 /// The thread that is reporting a fatal error, or 0.
 static FAILING: AtomicI32 = AtomicI32::new(0);
 /// How long the program's exit handlers get, since one may wait for a thread that will never answer.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+const EXIT_TIME_LIMIT: Duration = Duration::from_secs(2);
 
 /// Writes `text` in one piece and without a lock, so that threads do not interleave and a forked child cannot hang.
 pub fn print(text: &[u8]) {
@@ -42,12 +42,12 @@ fn fail(message: Option<&dyn Display>, status: i32) -> ! {
             message.inspect(|message| print(format!("ferry: error: {message}\n").as_bytes()));
             crate::sanitizer::set_hidden(false);
             // Without the watchdog the exit merely has no time limit.
-            let _ = crate::thread::spawn(c"ferry-exit", || exit_after(EXIT_PATIENCE));
+            let _ = crate::thread::spawn(c"ferry-exit", crate::thread::USUAL_STACK, || exit_after(EXIT_TIME_LIMIT));
             // SAFETY: only one thread gets here. `exit` flushes what the program has written.
             unsafe { libc::exit(status) }
         }
         Err(first) if first == me => exit_after(Duration::ZERO),
-        Err(_) => exit_after(EXIT_PATIENCE),
+        Err(_) => exit_after(EXIT_TIME_LIMIT),
     }
 }
 

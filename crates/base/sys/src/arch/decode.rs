@@ -4,43 +4,8 @@ use iced_x86::{
     Decoder, DecoderOptions, Instruction, InstructionInfoFactory, InstructionInfoOptions, OpAccess, Register,
 };
 
-use crate::signals::Registers;
-use crate::{PAGE, strings};
-
-/// An access of no length stands for none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Access {
-    pub addr: u64,
-    pub len: u64,
-    /// Certainly reads all of the bytes.
-    pub reads: bool,
-    /// May write some of them.
-    pub writes: bool,
-    /// The program means all of the bytes. An aligned vector load may take in more than it needs, and a mask fewer.
-    pub is_exact: bool,
-}
-
-impl Access {
-    /// For passing to another process.
-    pub fn to_bytes(self) -> [u8; 16] {
-        let flags = u128::from(self.is_exact) << 125 | u128::from(self.reads) << 126 | u128::from(self.writes) << 127;
-        (u128::from(self.addr) | u128::from(self.len.min(u64::MAX >> 3)) << 64 | flags).to_ne_bytes()
-    }
-
-    pub fn from_bytes(bytes: [u8; 16]) -> Self {
-        let word = u128::from_ne_bytes(bytes);
-        Self {
-            addr: word as u64,
-            len: (word >> 64) as u64 & u64::MAX >> 3,
-            is_exact: word >> 125 & 1 != 0,
-            reads: word >> 126 & 1 != 0,
-            writes: word >> 127 != 0,
-        }
-    }
-}
-
-/// No instruction has more than two, a gather aside.
-pub type Accesses = [Access; 2];
+use super::Registers;
+use crate::{Access, Accesses, PAGE, strings};
 
 const LONGEST_INSTRUCTION: usize = 15;
 
@@ -107,7 +72,7 @@ fn value(registers: &Registers, register: Register) -> Option<u64> {
         REG_R12, REG_R13, REG_R14, REG_R15,
     ];
     match register {
-        Register::FS => Some(crate::raw::thread_pointer() as u64),
+        Register::FS => Some(super::raw::thread_pointer() as u64),
         _ if register.is_segment_register() => Some(0),
         _ if register.is_gpr64() || register.is_gpr32() => Some(registers.get(GENERAL[register.number()])),
         _ => None,

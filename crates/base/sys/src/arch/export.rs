@@ -1,9 +1,12 @@
-//! Exports functions under libgomp's symbol versions. `versions.map` holds the (empty) version nodes.
+//! Entry points that Rust cannot write: versioned symbols, and stubs that get at a caller's registers.
+
+use std::ffi::{c_char, c_int};
 
 /// Exports functions of the current module under their own names.
 ///
 /// `export!("GOMP_1.0": a, b)` gives them a default version. `export!(f as "name@OMP_1.0")` spells the symbol out, for
 /// an older version or a second name.
+#[macro_export]
 macro_rules! export {
     ($version:literal: $($function:ident),+ $(,)?) => {
         $(std::arch::global_asm!(
@@ -23,6 +26,7 @@ macro_rules! export {
 
 /// Exports a variadic C function, whose body is an `unsafe extern "C" fn(Arguments)`. Stable Rust cannot define one,
 /// so a stub spills the six integer registers. Floating-point arguments are not reachable.
+#[macro_export]
 macro_rules! export_variadic {
     ($version:literal: $name:literal => $body:path) => {
         std::arch::global_asm!(
@@ -41,6 +45,7 @@ macro_rules! export_variadic {
 
 /// Exports a function whose first parameter is a [`Caller`], under a name that takes only the others. A stub passes the
 /// return address in a vector register, which leaves the integer arguments where they are.
+#[macro_export]
 macro_rules! export_with_caller {
     ($version:literal: $name:expr => $body:path) => {
         std::arch::global_asm!(
@@ -54,6 +59,39 @@ macro_rules! export_with_caller {
     };
 }
 
+pub const STUB_BYTES: usize = 16;
+
+/// Defines an array of stubs. Each calls an `extern "C" fn(&mut [usize; 6], stub: usize) -> usize`, which may change the
+/// first six integer arguments, and then jumps to the function that this returns. Floating-point arguments are lost.
+#[macro_export]
+macro_rules! intercepting_stubs {
+    ($name:ident, $count:expr, $redirect:path) => {
+        unsafe extern "C" {
+            static $name: [[u8; $crate::arch::STUB_BYTES]; $count];
+        }
+        std::arch::global_asm!(
+            ".pushsection .text",
+            ".balign {bytes}; .globl {name}; .hidden {name}",
+            "{name}: .cfi_startproc",
+            ".set ferry_stub_number, 0",
+            ".rept {count}; .balign {bytes}",
+            "mov r11d, offset ferry_stub_number; jmp 2f",
+            ".set ferry_stub_number, ferry_stub_number + 1",
+            ".endr",
+            "2: push rax; push r9; push r8; push rcx; push rdx; push rsi; push rdi",
+            ".cfi_adjust_cfa_offset 56",
+            "mov rdi, rsp; mov esi, r11d; call {redirect}; mov r11, rax",
+            "pop rdi; pop rsi; pop rdx; pop rcx; pop r8; pop r9; pop rax",
+            ".cfi_adjust_cfa_offset -56",
+            "jmp r11; .cfi_endproc; .popsection",
+            name = sym $name,
+            count = const $count,
+            bytes = const $crate::arch::STUB_BYTES,
+            redirect = sym $redirect,
+        );
+    };
+}
+
 /// The return address of an entry point, which stable Rust has no other way to learn.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
@@ -61,8 +99,8 @@ pub struct Caller(f64);
 
 impl Caller {
     #[inline]
-    pub fn site(self) -> offload::Site {
-        offload::Site(self.0.to_bits() as usize)
+    pub fn return_address(self) -> usize {
+        self.0.to_bits() as usize
     }
 }
 
@@ -70,22 +108,42 @@ impl Caller {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Arguments {
-    pub registers: *const u64,
-    pub stack: *const u64,
+    registers: *const u64,
+    stack: *const u64,
 }
 
 impl Arguments {
-    pub fn site(self) -> offload::Site {
+    #[inline]
+    pub fn return_address(self) -> usize {
         // SAFETY: the return address lies just below the arguments on the stack.
-        offload::Site(unsafe { *self.stack.sub(1) } as usize)
+        unsafe { *self.stack.sub(1) as usize }
     }
 
     /// Argument number `index`, as a whole register: truncate it for an `int`.
     ///
     /// # Safety
     /// The caller passed that many integer or pointer arguments.
+    #[inline]
     pub unsafe fn get(self, index: usize) -> u64 {
         // SAFETY: the stub spilled the first six, and the rest lie on the caller's stack.
         unsafe { if index < 6 { *self.registers.add(index) } else { *self.stack.add(index - 6) } }
+    }
+
+    /// Formats the text whose format is argument number `first`. Floating-point arguments are out of reach.
+    ///
+    /// # Safety
+    /// The arguments from `first` on are those of a `printf`.
+    pub unsafe fn format(self, first: usize) -> String {
+        /// A `va_list`, with the vector registers marked as used up.
+        #[repr(C)]
+        struct List(u32, u32, *const u64, *const u64);
+        unsafe extern "C" {
+            fn vsnprintf(buffer: *mut u8, len: usize, format: *const c_char, list: *mut List) -> c_int;
+        }
+        let mut list = List(8 * (first as u32 + 1), 176, self.stack, self.registers);
+        let mut text = vec![0; 4096];
+        // SAFETY: the caller's promise, and the buffer has this length.
+        let len = unsafe { vsnprintf(text.as_mut_ptr(), text.len(), self.get(first) as *const c_char, &mut list) };
+        String::from_utf8_lossy(&text[..(len.max(0) as usize).min(text.len() - 1)]).into()
     }
 }

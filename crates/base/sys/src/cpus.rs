@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 /// Processor numbers, ascending.
-pub(crate) type Cpus = Vec<u32>;
+pub type Cpus = Vec<u32>;
 
 /// More than Linux can be configured for.
-pub(crate) const MAX_CPUS: u32 = 1 << 14;
+pub const MAX_CPUS: u32 = 1 << 14;
 type Mask = [u64; MAX_CPUS as usize / 64];
 
 /// The processors that the calling thread may run on now.
-pub(crate) fn of_this_thread() -> Cpus {
+pub fn of_this_thread() -> Cpus {
     let mut mask: Mask = [0; _];
     // SAFETY: the size is the mask's.
     if unsafe { libc::sched_getaffinity(0, size_of::<Mask>(), mask.as_mut_ptr().cast()) } != 0 {
@@ -23,7 +23,7 @@ pub(crate) fn of_this_thread() -> Cpus {
         .collect()
 }
 
-pub(crate) fn confine_this_thread(cpus: &[u32]) -> std::io::Result<()> {
+pub fn confine_this_thread(cpus: &[u32]) -> std::io::Result<()> {
     let mut mask: Mask = [0; _];
     cpus.iter().for_each(|&cpu| mask[cpu as usize / 64] |= 1 << (cpu % 64));
     // SAFETY: the size is the mask's.
@@ -34,7 +34,7 @@ pub(crate) fn confine_this_thread(cpus: &[u32]) -> std::io::Result<()> {
 }
 
 /// The processors that the process had when the library was loaded, before any thread was bound.
-pub(crate) fn at_start() -> &'static [u32] {
+pub fn at_start() -> &'static [u32] {
     static CPUS: OnceLock<Cpus> = OnceLock::new();
     CPUS.get_or_init(of_this_thread)
 }
@@ -62,13 +62,13 @@ fn quota(root: &Path) -> Option<usize> {
 /// For a line of `mountinfo` that shows the CPU controller: its mount point, and our group's path below that.
 fn group_folder<'a>(mount: &'a str, groups: &str) -> Option<(&'a str, PathBuf)> {
     let has_cpu = |controllers: &str| controllers.split(',').any(|name| name == "cpu");
-    let (place, kind) = mount.split_once(" - ")?;
+    let (location, kind) = mount.split_once(" - ")?;
     let unified = match kind.split(' ').collect::<Vec<_>>()[..] {
         ["cgroup2", ..] => true,
         ["cgroup", _, options] if has_cpu(options) => false,
         _ => return None,
     };
-    let mut fields = place.split(' ').skip(3);
+    let mut fields = location.split(' ').skip(3);
     let (mounted_group, mount_point) = (fields.next()?, fields.next()?);
     let group = groups.lines().find_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;

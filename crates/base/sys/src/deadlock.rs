@@ -4,6 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::sync::atomic::AtomicU32;
 
+use crate::arch::seccomp::Call;
+
 /// Whether every other thread has ended, or sleeps until a thread of this process wakes it. A sleep on `polled` counts
 /// even with a time limit. False where the kernel does not say.
 pub fn other_threads_are_blocked(polled: &AtomicU32) -> bool {
@@ -43,7 +45,7 @@ fn switches_if_blocked(thread: &Path, polled: usize) -> Option<u64> {
 /// `call` has a system call's number, and then its arguments in hexadecimal.
 fn is_endless_wait(call: &str, polled: usize) -> Option<bool> {
     let mut words = call.split_whitespace();
-    let is_futex = words.next()?.parse() == Ok(libc::SYS_futex);
+    let is_futex = Call::of(words.next()?.parse().ok()?) == Call::Futex;
     let mut argument = || usize::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
     let (word, operation, _value, limit) = (argument()?, argument()?, argument()?, argument()?);
     // `pthread_join` does not mark its futex as private.

@@ -14,7 +14,7 @@ pub fn setting<T>(name: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T
 }
 
 /// Strips white space, which includes the CR of a Windows script, and a pair of quotes that no shell has removed.
-pub(crate) fn unwrap(value: &str) -> &str {
+pub fn unwrap(value: &str) -> &str {
     let value = value.trim();
     ['"', '\''].iter().find_map(|&quote| value.strip_prefix(quote)?.strip_suffix(quote)).map_or(value, str::trim)
 }
@@ -34,7 +34,7 @@ pub fn parse_bool(text: &str) -> Option<bool> {
 }
 
 /// Splits `16 M` into its number and its unit.
-pub(crate) fn split_unit(text: &str) -> Option<(u64, &str)> {
+pub fn split_unit(text: &str) -> Option<(u64, &str)> {
     let text = text.trim();
     let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     Some((digits.trim().parse().ok()?, unit))

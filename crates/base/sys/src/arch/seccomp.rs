@@ -1,9 +1,52 @@
-//! The seccomp filter that turns the C library's system calls into SIGSYS.
+//! The seccomp filter that turns a library's system calls into SIGSYS, and what the handler must know about each.
+#![expect(non_upper_case_globals, reason = "the system calls have the kernel's names")]
 
-use std::ffi::c_long;
+use std::ops::Range;
 
 use libc::*;
-use map::HostRange;
+
+/// How a system call uses the caller's memory and signals.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Call {
+    SetMask,
+    SetAction,
+    Suspend,
+    Futex,
+    /// Reads the buffer that its second and third arguments give.
+    Send,
+    /// Writes to that buffer, and returns how much.
+    Receive,
+    ListDirectory,
+    /// Writes to the buffer that its first two arguments give.
+    Fill,
+    /// Follows pointers that lie in memory, or uses any amount of it.
+    Indirect,
+    Unmap,
+    Execute,
+    Other,
+}
+
+impl Call {
+    pub fn of(number: c_long) -> Self {
+        match number {
+            SYS_rt_sigprocmask => Self::SetMask,
+            SYS_rt_sigaction => Self::SetAction,
+            SYS_rt_sigsuspend => Self::Suspend,
+            SYS_futex => Self::Futex,
+            SYS_write | SYS_pwrite64 | SYS_sendto => Self::Send,
+            SYS_read | SYS_pread64 | SYS_recvfrom => Self::Receive,
+            SYS_getdents64 => Self::ListDirectory,
+            SYS_getrandom | SYS_getcwd => Self::Fill,
+            SYS_readv | SYS_writev | SYS_preadv | SYS_pwritev | SYS_preadv2 | SYS_pwritev2 => Self::Indirect,
+            SYS_sendmsg | SYS_recvmsg | SYS_sendmmsg | SYS_recvmmsg | SYS_pselect6 => Self::Indirect,
+            SYS_process_vm_readv | SYS_process_vm_writev | SYS_vmsplice | SYS_mlock => Self::Indirect,
+            SYS_ioctl | SYS_io_submit | SYS_io_uring_enter => Self::Indirect,
+            SYS_munmap | SYS_mremap => Self::Unmap,
+            SYS_execve | SYS_execveat => Self::Execute,
+            _ => Self::Other,
+        }
+    }
+}
 
 /// These use no memory of the program's that could be watched, or cannot be made from inside a handler.
 const UNFILTERED: [c_long; 22] = [
@@ -31,8 +74,21 @@ const UNFILTERED: [c_long; 22] = [
     SYS_lseek,
 ];
 
-/// A filter that traps the system calls that code in `library` makes.
-pub fn for_calls_from(library: HostRange) -> Vec<sock_filter> {
+/// Traps the system calls that code in `library` makes, in all threads and their children. False if the system refuses.
+///
+/// # Safety
+/// A handler for SIGSYS makes the calls instead.
+pub unsafe fn trap_calls_from(library: Range<usize>) -> bool {
+    let mut filter = for_calls_from(library);
+    let program = sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    // SAFETY: the caller's promise, and the filter outlives the call.
+    unsafe {
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
+            && syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) == 0
+    }
+}
+
+fn for_calls_from(library: Range<usize>) -> Vec<sock_filter> {
     let statement = |code: u32, k: u32| sock_filter { code: code as u16, jt: 0, jf: 0, k };
     let load = |offset| statement(BPF_LD | BPF_W | BPF_ABS, offset);
     let finish = |action| statement(BPF_RET | BPF_K, action);
@@ -46,8 +102,8 @@ pub fn for_calls_from(library: HostRange) -> Vec<sock_filter> {
     let allow = finish(SECCOMP_RET_ALLOW);
     let mut filter = Vec::new();
     // Words have 32 bits, and in about one run of 2,000 the library's two ends differ in their high ones.
-    for (end, test, is_outside) in [(library.start, BPF_JGE, false), (library.end(), BPF_JGT, true)] {
-        let (high, low) = ((end.0 >> 32) as u32, end.0 as u32);
+    for (end, test, is_outside) in [(library.start, BPF_JGE, false), (library.end, BPF_JGT, true)] {
+        let (high, low) = ((end >> 32) as u32, end as u32);
         let same_high = [load(low_address), when(test, low, is_outside), allow];
         let unless_same_high = sock_filter { jf: same_high.len() as u8, ..when(BPF_JEQ, high, true) };
         filter.extend([load(high_address), when(test, high, is_outside), allow, unless_same_high]);
@@ -66,8 +122,6 @@ pub fn for_calls_from(library: HostRange) -> Vec<sock_filter> {
 
 #[cfg(test)]
 mod tests {
-    use map::HostAddr;
-
     use super::*;
 
     fn verdict(filter: &[sock_filter], call: c_long, from: usize) -> u32 {
@@ -92,7 +146,7 @@ mod tests {
     fn all_of_the_library_is_filtered_wherever_it_lies() {
         const LEN: usize = 2 << 20;
         for start in [0x7f12_3456_0000, 0x7f12_fff0_0000, 0x7f13_0000_0000 - LEN, 0x7f13_0000_0000] {
-            let filter = for_calls_from(HostAddr(start).span(LEN));
+            let filter = for_calls_from(start..start + LEN);
             for from in [start, start + LEN / 2, start + LEN - 1] {
                 assert_eq!(verdict(&filter, SYS_read, from), SECCOMP_RET_TRAP, "{from:#x}");
                 assert_eq!(verdict(&filter, SYS_mmap, from), SECCOMP_RET_ALLOW);
