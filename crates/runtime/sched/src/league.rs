@@ -1,39 +1,28 @@
 //! The `teams` construct. Teams run one after another, and each has all the threads for its parallel regions.
 
-use crate::icv::{self, UNLIMITED};
-use crate::thread::Thread;
-use crate::{Body, settings};
+use crate::scheduler::process::TEAMS_ICVS;
+use crate::scheduler::team::League;
+use crate::scheduler::thread::Thread;
+use crate::settings::UNLIMITED;
+use crate::{Body, icv, settings};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
-#[derive(Clone, Copy, PartialEq)]
-pub struct League {
-    pub team: u32,
-    pub teams: u32,
-}
-
-impl Default for League {
-    fn default() -> Self {
-        Self { team: 0, teams: 1 }
-    }
-}
 
 /// An ICV of the whole device, which is 0 unless the environment or the program sets it.
 pub struct DeviceIcv {
-    value: AtomicU32,
+    value: &'static AtomicU32,
     initial: fn(&settings::Settings) -> u32,
 }
 
 /// libgomp's choice, which programs can see.
 const DEFAULT_HOST_TEAMS: u32 = 3;
-const UNSET: u32 = u32::MAX;
-pub static TEAMS: DeviceIcv = DeviceIcv { value: AtomicU32::new(UNSET), initial: settings::Settings::teams };
-pub static TEAMS_THREAD_LIMIT: DeviceIcv =
-    DeviceIcv { value: AtomicU32::new(UNSET), initial: settings::Settings::teams_thread_limit };
+pub const TEAMS: DeviceIcv = DeviceIcv { value: &TEAMS_ICVS[0], initial: settings::Settings::teams };
+pub const TEAMS_THREAD_LIMIT: DeviceIcv =
+    DeviceIcv { value: &TEAMS_ICVS[1], initial: settings::Settings::teams_thread_limit };
 
 impl DeviceIcv {
     pub fn get(&self) -> u32 {
         Some(self.value.load(Relaxed))
-            .filter(|&value| value != UNSET)
+            .filter(|&value| value != u32::MAX)
             .unwrap_or_else(|| (self.initial)(settings::get()))
     }
 

@@ -1,26 +1,35 @@
 //! Host OpenMP: ICVs, teams, loops, tasks, locks, affinity and allocators.
 //!
-//! Every thread that calls in has a `Thread`, which names its current `Member` (its seat in a `Team`) and its current
-//! `Task`. Outside any parallel region that is a team of one, so no construct has a case for "no team". The protocols
-//! between threads are in `sync`, which knows nothing of OpenMP and has loom models.
+//! A module uses none of those in the rows above its own.
+//!
+//! | modules | hold |
+//! |---|---|
+//! | `workshare`, `league`, `cancel`, `lock`, `memory`, `target` | constructs and routines |
+//! | `icv` | the current task's control variables |
+//! | `scheduler` | threads, teams and tasks, which refer to each other |
+//! | `dispatch`, `settings` | how a loop's iterations are handed out; what the environment says |
+//! | `simple_lock`, `sync`, `allocator`, `heap`, `link` | protocols between threads, and memory |
+//! | `platform`, `spin` | atomics, futexes and waiting |
 
-pub mod affinity;
+mod allocator;
 pub mod cancel;
+mod dispatch;
+mod heap;
 pub mod icv;
 pub mod league;
 mod link;
 pub mod lock;
 pub mod memory;
 mod platform;
-pub mod process;
+mod scheduler;
 pub mod settings;
+mod simple_lock;
 mod spin;
 mod sync;
 pub mod target;
-pub mod task;
-pub mod team;
-pub mod thread;
 pub mod workshare;
+
+pub use scheduler::{affinity, process, task, team, thread};
 
 use std::ffi::c_void;
 

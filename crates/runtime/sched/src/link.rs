@@ -3,21 +3,22 @@
 use std::ops::Deref;
 use std::ptr::NonNull;
 
-/// Each kind of target says, where it is defined, what keeps it alive and which thread may touch which field.
+/// Following one is safe: making and freeing it carry the promises. Each type that links point to says what keeps it
+/// alive, and which thread may touch which field.
 #[repr(transparent)]
 pub(crate) struct Link<T: ?Sized>(NonNull<T>);
 
 impl<T: ?Sized> Link<T> {
     /// # Safety
-    /// `target` stays in place for as long as any copy of the link is dereferenced.
+    /// `value` stays in place for as long as any copy of the link is dereferenced.
     #[inline]
-    pub unsafe fn new(target: NonNull<T>) -> Self {
-        Self(target)
+    pub unsafe fn new(value: NonNull<T>) -> Self {
+        Self(value)
     }
 
-    /// Moves `target` out of Rust's care, until `free`.
-    pub fn leak(target: Box<T>) -> Self {
-        Self(NonNull::from(Box::leak(target)))
+    /// Moves `value` out of Rust's care, until `free`.
+    pub fn leak(value: Box<T>) -> Self {
+        Self(NonNull::from(Box::leak(value)))
     }
 
     /// # Safety

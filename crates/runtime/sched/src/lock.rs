@@ -1,45 +1,13 @@
-//! OpenMP's locks, and the locks behind `critical` and `atomic`.
+//! OpenMP's locks.
 
-use crate::sync::{Padded, mutex};
-use crate::thread::Thread;
+pub use crate::scheduler::process::{ATOMIC, CRITICAL};
+pub use crate::simple_lock::Lock;
+
+use crate::scheduler::thread::Thread;
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 use sys::diagnostics::fatal;
-use sys::sanitizer;
-
-/// `omp_lock_t`. All zeros is an unlocked one.
-#[derive(Default)]
-#[repr(transparent)]
-pub struct Lock(pub(crate) AtomicU32);
-
-pub static CRITICAL: Padded<Lock> = Padded(Lock(AtomicU32::new(mutex::FREE)));
-/// For the `atomic` constructs and reductions that no instruction can do.
-pub static ATOMIC: Padded<Lock> = Padded(Lock(AtomicU32::new(mutex::FREE)));
-
-impl Lock {
-    #[inline]
-    pub fn set(&self) {
-        mutex::lock(&self.0);
-        sanitizer::acquire(self);
-    }
-
-    #[inline]
-    pub fn try_set(&self) -> bool {
-        // A thread that polls must not take the line from the holder at every try.
-        let is_set = self.0.load(Relaxed) == mutex::FREE && mutex::try_lock(&self.0);
-        if is_set {
-            sanitizer::acquire(self);
-        }
-        is_set
-    }
-
-    #[inline]
-    pub fn unset(&self) {
-        sanitizer::release(self);
-        mutex::unlock(&self.0);
-    }
-}
 
 /// A lock that its owner may set again.
 pub trait Nestable: Default {

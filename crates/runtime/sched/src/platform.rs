@@ -1,6 +1,6 @@
 //! What `sync` is built on. The loom models supply a module of their own with the same names.
 
-pub use crate::spin::Patience;
+pub use crate::spin::SpinWait;
 pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
 pub use sys::sanitizer::Unwatched;
 

@@ -1,13 +1,7 @@
 //! How long a waiting thread keeps its core.
 //!
 //! Spinning is the fastest way to wait while each thread has a core, and the slowest when the awaited thread needs
-//! this one. A waiter can be short of cores in three ways:
-//! - *Crowded*: the runtime itself has more threads awake than cores. It then yields at once, since the thread that
-//!   runs instead is likely to be a teammate with little to do.
-//! - *Sharing*: some other thread is on its core, which it finds out by yielding now and then while it spins. It then
-//!   acts as in a crowd for its next waits.
-//! - *Contended*: that thread keeps the core for long, again and again. Yielding then costs a whole time slice,
-//!   whereas a sleeper is run as soon as it is woken, so for a spell it spins only briefly and then sleeps.
+//! this one. So a waiter first works out its [`Load`], and then waits in the way that suits that.
 
 use std::cell::Cell;
 use std::hint::spin_loop;
@@ -28,8 +22,8 @@ const LONG_ABSENCE: u64 = 500 * MICROSECOND;
 const CROWDED_BUDGET: u64 = 300 * MICROSECOND;
 const CONTENDED_BUDGET: u64 = 8 * MICROSECOND;
 const EAGER_YIELDS: u32 = 128;
-const SPELL_GROWTH: u64 = 4;
-const LONGEST_SPELL: u64 = 200_000 * MICROSECOND;
+const PERIOD_GROWTH: u64 = 4;
+const LONGEST_PERIOD: u64 = 200_000 * MICROSECOND;
 /// In polls.
 const LONGEST_BACK_OFF: u32 = 128;
 
@@ -39,12 +33,12 @@ static CORES: AtomicI32 = AtomicI32::new(0);
 /// Cores less the runtime's threads that are awake.
 static SPARE_CORES: AtomicI32 = AtomicI32::new(0);
 /// The threads of a crowd are on all cores, so what one of them learns at the cost of a time slice serves them all.
-static CROWD: Spell = Spell::new();
+static CROWD: ContentionPeriod = ContentionPeriod::new();
 
 thread_local! {
     /// How many cores this thread stands for in `SPARE_CORES`.
     static WEIGHT: Cell<i32> = const { Cell::new(0) };
-static CORE: Core = const { Core { switches: Cell::new(0), eager_yields: Cell::new(0), spell: Spell::new() } };
+    static CORE: Core = const { Core { switches: Cell::new(0), eager_yields: Cell::new(0), contention: ContentionPeriod::new() } };
 }
 
 pub fn configure(spin_count: u64, cores: usize) {
@@ -96,7 +90,7 @@ pub fn while_asleep(sleep: impl FnOnce()) {
 }
 
 /// The state of one wait.
-pub struct Patience {
+pub struct SpinWait {
     crowded: bool,
     spins_left: u32,
     back_off: u32,
@@ -105,7 +99,7 @@ pub struct Patience {
     probed: u64,
 }
 
-impl Patience {
+impl SpinWait {
     #[inline]
     pub fn new() -> Self {
         Self::in_team(false)
@@ -151,28 +145,52 @@ impl Patience {
         if self.started == 0 {
             (self.started, self.probed) = (now, now);
         }
-        let (budget, waited) = (BUDGET.load(Relaxed), now.wrapping_sub(self.started));
-        let crowded = self.crowded || SPARE_CORES.load(Relaxed) < 0;
+        let is_crowded = self.crowded || SPARE_CORES.load(Relaxed) < 0;
         CORE.with(|core| {
-            let (is_eager, spell) =
-                (crowded || core.eager_yields.get() > 0, if crowded { &CROWD } else { &core.spell });
-            self.spins_left = if is_eager { 0 } else { SPINS_PER_CLOCK_READING };
-            if budget != u64::MAX && now < spell.end.load(Relaxed) {
-                return !crowded && waited < budget.min(CONTENDED_BUDGET);
-            }
-            if waited >= if crowded { budget.min(CROWDED_BUDGET) } else { budget } {
+            let (budget, contention) = (BUDGET.load(Relaxed), if is_crowded { &CROWD } else { &core.contention });
+            let is_shared = is_crowded || core.eager_yields.get() > 0;
+            self.spins_left = if is_shared { 0 } else { SPINS_PER_CLOCK_READING };
+            let (load, limit) = match (budget != u64::MAX && now < contention.end.load(Relaxed), is_crowded) {
+                (true, true) => (Load::Contended, 0),
+                (true, false) => (Load::Contended, CONTENDED_BUDGET),
+                (false, true) => (Load::Shared, CROWDED_BUDGET),
+                (false, false) => (if is_shared { Load::Shared } else { Load::Alone }, u64::MAX),
+            };
+            if now.wrapping_sub(self.started) >= budget.min(limit) {
                 return false;
             }
-            if is_eager || now.wrapping_sub(self.probed) > PROBE_INTERVAL {
-                std::thread::yield_now();
-                self.probed = ticks();
-                spell.note_absence(now, self.probed);
-                core.eager_yields
-                    .update(|left| if is_eager { left.saturating_sub(1) } else { core.look_for_company() });
+            match load {
+                Load::Alone if now.wrapping_sub(self.probed) > PROBE_INTERVAL => {
+                    self.yield_core(now, contention);
+                    core.eager_yields.set(core.look_for_company());
+                }
+                Load::Shared => {
+                    self.yield_core(now, contention);
+                    core.eager_yields.update(|left| left.saturating_sub(1));
+                }
+                Load::Alone | Load::Contended => {}
             }
             true
         })
     }
+
+    fn yield_core(&mut self, now: u64, contention: &ContentionPeriod) {
+        std::thread::yield_now();
+        self.probed = ticks();
+        contention.note_absence(now, self.probed);
+    }
+}
+
+/// Who else wants a waiter's core.
+enum Load {
+    /// Nobody that it knows of. It spins, and yields now and then to find out.
+    Alone,
+    /// Another thread, or the runtime is *crowded*: it has more threads awake than cores. The waiter yields at once,
+    /// since the thread that runs instead is likely to be a teammate with little to do.
+    Shared,
+    /// A thread that keeps the core for long, again and again. Yielding would cost a whole time slice, whereas a
+    /// sleeper runs as soon as it is woken. So the waiter spins only briefly, and then sleeps.
+    Contended,
 }
 
 /// What a thread has found out about the core that it runs on.
@@ -180,7 +198,7 @@ struct Core {
     /// How often the thread had lost it while ready to run, at the last look.
     switches: Cell<i64>,
     eager_yields: Cell<u32>,
-    spell: Spell,
+    contention: ContentionPeriod,
 }
 
 impl Core {
@@ -196,25 +214,25 @@ impl Core {
     }
 }
 
-/// A time of contention.
-struct Spell {
+/// Until `end`, waiters count as [`Load::Contended`].
+struct ContentionPeriod {
     length: AtomicU64,
     end: AtomicU64,
 }
 
-impl Spell {
+impl ContentionPeriod {
     const fn new() -> Self {
         Self { length: AtomicU64::new(0), end: AtomicU64::new(0) }
     }
 
-    /// One long absence is only noise, however many threads it hits. Each one that follows soon lengthens the spell.
+    /// One long absence is only noise, however many threads it hits. Each one that follows soon lengthens the period.
     fn note_absence(&self, left: u64, returned: u64) {
         let absence = returned.saturating_sub(left);
         if absence > LONG_ABSENCE
             && let Some(calm) = left.checked_sub(self.end.load(Relaxed))
         {
-            let longer = LONGEST_SPELL.min(SPELL_GROWTH * self.length.load(Relaxed).max(absence));
-            let length = if calm < SPELL_GROWTH * absence { longer } else { 0 };
+            let longer = LONGEST_PERIOD.min(PERIOD_GROWTH * self.length.load(Relaxed).max(absence));
+            let length = if calm < PERIOD_GROWTH * absence { longer } else { 0 };
             self.length.store(length, Relaxed);
             self.end.store(returned + length, Relaxed);
         }

@@ -1,38 +1,24 @@
 //! OpenMP's memory allocators. All standard memory spaces are ordinary memory.
 
-mod heap;
 mod pinned;
 mod source;
-mod traits;
 
-pub(crate) use heap::{SmallBlocks, Zeroed, heap_aligned};
-pub use traits::Trait;
-pub(crate) use traits::{ALLOCATOR_SYNTAX, AllocatorSetting};
+pub use crate::allocator::{Allocator, DEFAULT_ALLOCATOR, NULL_ALLOCATOR, Trait};
 
-use crate::process::Global;
-use crate::thread::Thread;
-use heap::Class;
+use crate::allocator::{Fallback, LAST_STANDARD_ALLOCATOR, MANAGED_ALLOCATOR, PINNED_ALLOCATOR, Traits};
+use crate::heap::Class;
+use crate::scheduler::process::with_globals;
+use crate::scheduler::thread::Thread;
 use source::Source;
-use std::collections::BTreeSet;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use sys::diagnostics::fatal;
 use sys::sanitizer;
-use traits::{Fallback, LAST_STANDARD_ALLOCATOR, MANAGED_ALLOCATOR, PINNED_ALLOCATOR, Traits};
 
-/// `omp_null_allocator` and `omp_default_mem_alloc`.
-pub const NULL_ALLOCATOR: usize = 0;
-pub const DEFAULT_ALLOCATOR: usize = 1;
 /// Handles from here on are addresses.
 const FIRST_ADDRESS: usize = 4096;
 /// What `malloc` guarantees.
 const LEAST_ALIGNMENT: usize = 16;
-
-pub struct Allocator {
-    traits: Traits,
-    /// Counted only if the pool has a size.
-    used: AtomicUsize,
-}
 
 static STANDARD: Allocator = Allocator::new(Traits { fallback: Fallback::Null, ..Traits::DEFAULT });
 static PINNED: Allocator = Allocator::new(Traits { is_pinned: true, fallback: Fallback::Null, ..Traits::DEFAULT });
@@ -69,15 +55,6 @@ impl Request {
 }
 
 impl Allocator {
-    const fn new(traits: Traits) -> Self {
-        Self { traits, used: AtomicUsize::new(0) }
-    }
-
-    /// A new allocator's handle, if the space and the traits are valid.
-    pub fn create(space: usize, traits: &[Trait]) -> Option<usize> {
-        Some(Box::into_raw(Box::new(Self::new(Traits::new(space, traits)?))).expose_provenance())
-    }
-
     /// # Safety
     /// The handle is predefined, or came from `create` and is not used again.
     pub unsafe fn destroy(handle: usize) {
@@ -239,16 +216,13 @@ pub unsafe fn reallocate(memory: NonNull<u8>, size: usize, allocator: Option<&Al
     }
 }
 
-/// Fortran scalars that an `allocators` construct has allocated. They have no descriptor that could say so.
-static FORTRAN_SCALARS: Global<BTreeSet<usize>> = Global::new(BTreeSet::new());
-
 pub fn remember_fortran_scalar(address: usize) {
     if address != 0 {
-        FORTRAN_SCALARS.with(|scalars| scalars.insert(address));
+        with_globals(|globals| globals.fortran_scalars.insert(address));
     }
 }
 
 /// Returns whether it had been remembered.
 pub fn forget_fortran_scalar(address: usize) -> bool {
-    FORTRAN_SCALARS.with(|scalars| scalars.remove(&address))
+    with_globals(|globals| globals.fortran_scalars.remove(&address))
 }

@@ -1,17 +1,15 @@
 //! Small blocks of pinned memory. They share pages, because a process may lock only a few.
 
-use crate::process::Global;
+use crate::scheduler::process::with_globals;
 use std::ptr::{self, NonNull};
 
 const SMALLEST: usize = 64;
 pub(super) const LARGEST: usize = 2048;
-const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
 
-/// The addresses of free blocks, for each power of two. Their pages stay locked until the process ends.
-static FREE: Global<[Vec<usize>; CLASSES]> = Global::new([const { Vec::new() }; CLASSES]);
-
-fn class(size: usize) -> usize {
-    size.div_ceil(SMALLEST).next_power_of_two().ilog2() as usize
+/// Gives `access` the length of the blocks that hold `size` bytes, and the free ones.
+fn with_free<R>(size: usize, access: impl FnOnce(usize, &mut Vec<usize>) -> R) -> R {
+    let len = size.max(SMALLEST).next_power_of_two();
+    with_globals(|globals| access(len, globals.free_pinned.entry(len).or_default()))
 }
 
 /// `new_page` is called if no block is free, and gives `page_size` locked bytes.
@@ -20,16 +18,16 @@ pub(super) fn take(
     page_size: usize,
     new_page: impl FnOnce() -> Option<NonNull<u8>>,
 ) -> Option<NonNull<u8>> {
-    if let Some(block) = FREE.with(|free| free[class(size)].pop()) {
+    if let Some(block) = with_free(size, |_, free| free.pop()) {
         return NonNull::new(ptr::with_exposed_provenance_mut(block));
     }
     // Not under the lock, since this may open a device.
     let page = new_page()?;
     let start = page.as_ptr().expose_provenance();
-    FREE.with(|free| free[class(size)].extend((start..start + page_size).step_by(SMALLEST << class(size)).skip(1)));
+    with_free(size, |len, free| free.extend((start..start + page_size).step_by(len).skip(1)));
     Some(page)
 }
 
 pub(super) fn give_back(block: *mut u8, size: usize) {
-    FREE.with(|free| free[class(size)].push(block.expose_provenance()));
+    with_free(size, |_, free| free.push(block.expose_provenance()));
 }

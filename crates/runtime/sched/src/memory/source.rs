@@ -1,8 +1,8 @@
 //! Where an allocator's memory comes from.
 
 use super::pinned;
-use super::traits::{Partition, Traits};
-use crate::target;
+use crate::allocator::{Partition, Traits};
+use crate::settings::hooks;
 use std::ptr::{self, NonNull};
 use sys::PAGE;
 use sys::raw::{self, MOST_NODES, Nodes};
@@ -40,14 +40,14 @@ impl Source {
             // SAFETY: the block has just been allocated with this size.
             unsafe { block.write_bytes(0, if zeroed { size } else { 0 }) }
         };
-        let from_driver = |size| NonNull::new((target::hooks().allocate_pinned)(size));
+        let from_driver = |size| NonNull::new((hooks().allocate_pinned)(size));
         // SAFETY: these calls only allocate.
         unsafe {
             match self {
                 Self::Heap => NonNull::new(if zeroed { libc::calloc(1, size) } else { libc::malloc(size) }.cast()),
                 Self::Pages => map_pages(traits, size),
                 Self::LockedPages => from_driver(size).inspect(clear).or_else(|| map_pages(traits, size)),
-                Self::Managed => NonNull::new((target::hooks().allocate_managed)(size)).inspect(clear),
+                Self::Managed => NonNull::new((hooks().allocate_managed)(size)).inspect(clear),
                 Self::Pinned => {
                     pinned::take(size, PAGE, || from_driver(PAGE).or_else(|| map_pages(traits, PAGE))).inspect(clear)
                 }
@@ -62,10 +62,10 @@ impl Source {
         unsafe {
             match self {
                 Self::Heap => libc::free(block.cast()),
-                Self::LockedPages if (target::hooks().free_pinned)(block) => {}
+                Self::LockedPages if (hooks().free_pinned)(block) => {}
                 Self::Pages | Self::LockedPages => _ = libc::munmap(block.cast(), size),
                 Self::Pinned => pinned::give_back(block, size),
-                Self::Managed => (target::hooks().free_managed)(block),
+                Self::Managed => (hooks().free_managed)(block),
             }
         }
     }

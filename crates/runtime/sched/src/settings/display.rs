@@ -1,11 +1,10 @@
 //! `OMP_DISPLAY_ENV`, in the format that the specification gives.
 
+use super::places::{Places, runs};
 use super::values::{BINDINGS, OFFLOAD_POLICIES, SCHEDULES, WAIT_POLICIES, WaitPolicy};
 use super::variable::{Scope, Variable};
-use crate::affinity::{self, Places, ProcBind};
-use crate::icv::{RuntimeSchedule, ScheduleKind};
-use crate::memory::AllocatorSetting;
-use crate::target::{self, OffloadPolicy};
+use super::{INVALID_DEVICE, OffloadPolicy, ProcBind, RuntimeSchedule, ScheduleKind, hooks};
+use crate::allocator::AllocatorSetting;
 use sys::diagnostics;
 
 /// The version of OpenMP that GCC 16 announces.
@@ -65,7 +64,7 @@ fn schedule(&RuntimeSchedule { kind, chunk, is_monotonic }: &RuntimeSchedule) ->
 fn places(places: &Places) -> String {
     list(places, |place| {
         let run = |run: &[u32]| if run.len() == 1 { run[0].to_string() } else { format!("{}:{}", run[0], run.len()) };
-        format!("{{{}}}", affinity::runs(place).map(run).collect::<Vec<_>>().join(","))
+        format!("{{{}}}", runs(place).map(run).collect::<Vec<_>>().join(","))
     })
 }
 
@@ -89,8 +88,8 @@ pub fn display(verbose: bool) {
     out.scoped(&all.teams, &all.teams(), u32::to_string);
     out.scoped(&all.teams_thread_limit, &all.teams_thread_limit(), u32::to_string);
     let default_device = all.default_device.get(None).copied().unwrap_or_else(|| {
-        let has_none = all.offload_policy() == OffloadPolicy::Mandatory && (target::hooks().num_devices)() == 0;
-        if has_none { target::INVALID_DEVICE } else { 0 }
+        let has_none = all.offload_policy() == OffloadPolicy::Mandatory && (hooks().num_devices)() == 0;
+        if has_none { INVALID_DEVICE } else { 0 }
     });
     out.line("all", all.cancellation.name, &boolean(&all.cancellation()));
     out.line("all", all.default_device.name, &default_device.to_string());

@@ -1,15 +1,20 @@
 //! The `OMP_*` and `GOMP_*` variables, read once.
 
+mod devices;
 mod display;
+pub(crate) mod format;
+mod icvs;
+mod places;
 mod values;
 mod variable;
 
+pub use devices::*;
 pub use display::display;
+pub use icvs::*;
+pub(crate) use places::runs;
 
-use crate::affinity::{self, Places, ProcBind};
-use crate::icv::{Icvs, RuntimeSchedule, SUPPORTED_ACTIVE_LEVELS, UNLIMITED};
-use crate::memory::{self, AllocatorSetting};
-use crate::target::{DeviceIcvs, OffloadPolicy};
+use crate::allocator::{self, AllocatorSetting};
+use places::Places;
 use std::sync::OnceLock;
 use sys::env::{parse_bool, parse_keyword};
 use sys::{cpus, diagnostics};
@@ -66,7 +71,9 @@ pub fn get() -> &'static Settings {
     SETTINGS.get_or_init(|| Settings::from_process(None))
 }
 
-pub(crate) fn become_device(number: u32) {
+/// Makes this process take a device's settings, and leave complaints about them to the host. It must come before
+/// any other call.
+pub fn become_device(number: u32) {
     SETTINGS.get_or_init(|| Settings::from_process(Some(number)));
 }
 
@@ -109,8 +116,8 @@ impl Settings {
                 "true, false, or a list of primary, close and spread",
                 values::bindings,
             ),
-            places: from.read("OMP_PLACES", affinity::PLACES_SYNTAX, affinity::parse_places),
-            cpu_affinity: from.read("GOMP_CPU_AFFINITY", affinity::CPU_LIST_SYNTAX, affinity::parse_cpu_affinity),
+            places: from.read("OMP_PLACES", places::PLACES_SYNTAX, places::parse_places),
+            cpu_affinity: from.read("GOMP_CPU_AFFINITY", places::CPU_LIST_SYNTAX, places::parse_cpu_affinity),
             stack_size: from.read("OMP_STACKSIZE", SIZE, values::stack_size),
             gnu_stack_size: from.read("GOMP_STACKSIZE", SIZE, values::stack_size),
             wait_policy: from
@@ -124,8 +131,8 @@ impl Settings {
             default_device: from.read("OMP_DEFAULT_DEVICE", "a device number", |text| Some(count(text)? as i32)),
             max_task_priority: from.read("OMP_MAX_TASK_PRIORITY", COUNT, count),
             display_affinity: from.read("OMP_DISPLAY_AFFINITY", BOOLEAN, parse_bool),
-            affinity_format: from.read_raw("OMP_AFFINITY_FORMAT", affinity::FORMAT_SYNTAX, affinity::parse_format),
-            allocator: from.read_raw("OMP_ALLOCATOR", memory::ALLOCATOR_SYNTAX, AllocatorSetting::parse),
+            affinity_format: from.read_raw("OMP_AFFINITY_FORMAT", format::FORMAT_SYNTAX, format::parse_format),
+            allocator: from.read_raw("OMP_ALLOCATOR", allocator::ALLOCATOR_SYNTAX, AllocatorSetting::parse),
             offload_policy: from.read("OMP_TARGET_OFFLOAD", "default, mandatory or disabled", |text| {
                 parse_keyword(text, values::OFFLOAD_POLICIES)
             }),
@@ -151,7 +158,7 @@ impl Settings {
         let levels = self.max_active_levels.get(device).copied().unwrap_or(if nests { u32::MAX } else { 1 });
         let default_device = self.default_device.get_or_hosts(device).copied();
         let icvs = Icvs {
-            allocator: self.allocator.get(device).map_or(memory::DEFAULT_ALLOCATOR, |setting| setting.handle),
+            allocator: self.allocator.get(device).map_or(allocator::DEFAULT_ALLOCATOR, |setting| setting.handle),
             threads: threads[0],
             thread_limit: self.thread_limit.get(device).copied().unwrap_or(UNLIMITED),
             schedule: self.schedule.get(device).copied().unwrap_or_default(),
@@ -163,7 +170,7 @@ impl Settings {
         };
         let places = match icvs.bind {
             ProcBind::False => Places::new(),
-            _ => named_places.cloned().unwrap_or_else(affinity::default_places),
+            _ => named_places.cloned().unwrap_or_else(places::default_places),
         };
         let display_affinity = self.display_affinity.get_or_hosts(device) == Some(&true);
         let max_task_priority = self.max_task_priority.get_or_hosts(device).copied().unwrap_or(0);
@@ -195,7 +202,7 @@ impl Settings {
     }
 
     pub(crate) fn affinity_format(&self) -> &str {
-        self.affinity_format.get(self.device).map_or(affinity::DEFAULT_FORMAT, String::as_str)
+        self.affinity_format.get(self.device).map_or(format::DEFAULT_FORMAT, String::as_str)
     }
 
     pub fn max_task_priority(&self) -> u32 {
@@ -260,7 +267,6 @@ impl Settings {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::icv::ScheduleKind;
 
     fn read(variables: &[(&str, &str)], device: Option<u32>) -> (Settings, Vec<String>) {
         let variables = variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();

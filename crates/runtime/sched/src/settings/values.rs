@@ -1,8 +1,6 @@
 //! The syntax of the variables' values.
 
-use crate::affinity::ProcBind;
-use crate::icv::{RuntimeSchedule, ScheduleKind};
-use crate::target::OffloadPolicy;
+use super::{OffloadPolicy, ProcBind, RuntimeSchedule, ScheduleKind};
 use sys::env::{parse_bool, parse_keyword, parse_size, split_unit};
 
 pub(super) const SCHEDULES: &[(&str, ScheduleKind)] = &[

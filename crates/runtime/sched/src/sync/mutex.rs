@@ -7,7 +7,7 @@
 //! waiter to sleep. If the holder was preempted between its two instructions, the waiter does fall asleep unnoticed,
 //! so every sleep has a time limit.
 
-use crate::platform::{AtomicU32, Patience, futex_wait, futex_wake_one};
+use crate::platform::{AtomicU32, SpinWait, futex_wait, futex_wake_one};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
@@ -32,8 +32,8 @@ pub fn lock(word: &AtomicU32) {
 
 #[cold]
 fn lock_contended(word: &AtomicU32) {
-    let mut patience = Patience::new();
-    while patience.back_off() {
+    let mut spin_wait = SpinWait::new();
+    while spin_wait.back_off() {
         if word.load(Relaxed) == FREE && try_lock(word) {
             return;
         }

@@ -7,13 +7,40 @@
 //! The lock also stands in for the fences of `parker`: a thread looks into each queue, under its lock, after it has
 //! announced its sleep. So it finds the task, or the pusher locks later and sees the announcement.
 
-use crate::platform::{AtomicBool, AtomicUsize, Patience, UnsafeCell, Unwatched};
+use crate::platform::{AtomicBool, AtomicUsize, SpinWait, UnsafeCell, Unwatched};
 use std::collections::VecDeque;
+use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// The stretch between two barriers. A thread that has yet to notice the end of one must not take work from the next.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Phase(pub u64);
+/// It is one word, with the region's serial number in the high half and the barriers passed in the low half.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Phase(NonZeroU64);
+
+impl Phase {
+    /// Set in every phase, so that zero can stand for none.
+    const MARK: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
+
+    #[inline]
+    pub fn new(region: u32, barriers: u32) -> Self {
+        Self(Self::MARK | (u64::from(region) << u32::BITS | u64::from(barriers)))
+    }
+
+    #[inline]
+    pub fn barriers(self) -> u32 {
+        self.bits() as u32
+    }
+
+    #[inline]
+    pub fn after_barrier(self) -> Self {
+        Self::new((self.bits() >> u32::BITS) as u32, self.barriers().wrapping_add(1))
+    }
+
+    #[inline]
+    pub fn bits(self) -> u64 {
+        self.0.get()
+    }
+}
 
 pub struct Contents<T> {
     pub phase: Phase,
@@ -22,7 +49,7 @@ pub struct Contents<T> {
 
 impl<T> Default for Contents<T> {
     fn default() -> Self {
-        Self { phase: Phase::default(), items: VecDeque::new() }
+        Self { phase: Phase::new(0, 0), items: VecDeque::new() }
     }
 }
 
@@ -53,12 +80,14 @@ impl<T> Queue<T> {
         if !self.try_lock() {
             self.lock_contended();
         }
-        self.finish(access)
+        // SAFETY: the lock has just been taken.
+        unsafe { self.finish(access) }
     }
 
     /// Gives up if the queue is in use, so that thieves do not line up at one victim.
     pub fn try_with<R>(&self, access: impl FnOnce(&mut Contents<T>) -> Option<R>) -> Option<R> {
-        if self.try_lock() { self.finish(access) } else { None }
+        // SAFETY: as in `with`.
+        if self.try_lock() { unsafe { self.finish(access) } } else { None }
     }
 
     #[inline]
@@ -68,17 +97,19 @@ impl<T> Queue<T> {
 
     #[cold]
     fn lock_contended(&self) {
-        let mut patience = Patience::new();
+        let mut spin_wait = SpinWait::new();
         while self.locked.load(Relaxed) || !self.try_lock() {
-            patience.pause_or_nap();
+            spin_wait.pause_or_nap();
         }
     }
 
+    /// # Safety
+    /// The caller holds the lock, which this releases.
     #[inline]
-    fn finish<R>(&self, access: impl FnOnce(&mut Contents<T>) -> R) -> R {
+    unsafe fn finish<R>(&self, access: impl FnOnce(&mut Contents<T>) -> R) -> R {
         let _unwatched = Unwatched::begin();
         let result = self.contents.with_mut(|contents| {
-            // SAFETY: the caller has taken the lock.
+            // SAFETY: the caller's promise.
             let contents = unsafe { &mut *contents };
             let result = access(contents);
             self.len.store(contents.items.len(), Relaxed);
@@ -104,21 +135,25 @@ impl<T> Queue<T> {
 
     /// Takes the older half of the items, up to `limit`: returns one, and moves the rest to `thief`.
     pub fn steal_half(&self, phase: Phase, limit: usize, thief: &Self) -> Option<T> {
-        // Only the second lock is tried, so two threads that rob each other cannot deadlock.
+        // Only the second lock is tried, so two threads that steal from each other cannot deadlock.
         thief.with(|own| {
             self.try_with(|victim| {
                 let count = if victim.phase == phase { victim.items.len().div_ceil(2).min(limit) } else { 0 };
-                let mut loot = victim.items.drain(..count);
-                let first = loot.next()?;
+                let mut stolen = victim.items.drain(..count);
+                let first = stolen.next()?;
                 own.phase = phase;
-                own.items.extend(loot.rev());
+                own.items.extend(stolen.rev());
                 Some(first)
             })
         })
     }
 
     /// Empties the queue in the child of a `fork`, where a thread that has vanished may have been changing it.
-    pub fn forget(&self) {
-        self.finish(|contents| std::mem::forget(std::mem::take(contents)));
+    ///
+    /// # Safety
+    /// The process has no other thread.
+    pub unsafe fn forget(&self) {
+        // SAFETY: the only thread may take over the lock.
+        unsafe { self.finish(|contents| std::mem::forget(std::mem::take(contents))) };
     }
 }

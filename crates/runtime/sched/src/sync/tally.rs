@@ -22,20 +22,20 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// For the owner only, like all but `credit_remotely` and `is_left_to`.
+    /// For the owner only, like all but `subtract_remotely` and `is_left_to`.
     #[inline]
     pub fn add(&self, amount: u64) {
         self.local.set(self.local.get().wrapping_add(amount));
     }
 
     #[inline]
-    pub fn credit_locally(&self, amount: u64) {
+    pub fn subtract_locally(&self, amount: u64) {
         self.local.set(self.local.get().wrapping_sub(amount));
     }
 
     /// Returns whether the count was handed over and is now zero. If not, `self` may be gone on return.
     #[inline]
-    pub fn credit_remotely(&self, amount: u64) -> bool {
+    pub fn subtract_remotely(&self, amount: u64) -> bool {
         self.remote.fetch_add(amount, AcqRel).wrapping_add(amount) == HANDED_OVER
     }
 
@@ -61,11 +61,11 @@ impl Tally {
 
     /// Returns whether nothing was outstanding. If something was, `self` may be gone on return.
     pub fn hand_over(&self) -> bool {
-        self.credit_remotely(HANDED_OVER.wrapping_sub(self.local.get()))
+        self.subtract_remotely(HANDED_OVER.wrapping_sub(self.local.get()))
     }
 
     /// Stops expecting what is outstanding.
-    pub fn write_off(&self) {
-        self.credit_locally(self.outstanding());
+    pub fn forget(&self) {
+        self.subtract_locally(self.outstanding());
     }
 }

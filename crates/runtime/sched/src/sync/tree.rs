@@ -7,8 +7,8 @@
 //!
 //! Counts only grow, so one episode needs no reset before the next.
 
-use super::Padded;
 use crate::platform::AtomicU32;
+use crossbeam_utils::CachePadded;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
@@ -27,11 +27,11 @@ struct Level {
 
 #[derive(Default)]
 pub struct Tree {
-    root: Padded<Node>,
+    root: CachePadded<Node>,
     root_arrivals: u32,
     /// The levels below the root, lowest first.
     levels: Vec<Level>,
-    nodes: Vec<Padded<Node>>,
+    nodes: Vec<CachePadded<Node>>,
     radix_bits: u32,
     /// What a release adds to a node: 1, or 0 if nobody waits below the root.
     release: u32,
@@ -65,7 +65,7 @@ impl Tree {
         while tree.root_arrivals > 1 << radix_bits {
             tree.levels.push(Level { first_node: tree.nodes.len(), arrivals: tree.root_arrivals });
             tree.root_arrivals = tree.root_arrivals.div_ceil(1 << radix_bits);
-            tree.nodes.extend((0..tree.root_arrivals).map(|_| Padded::default()));
+            tree.nodes.extend((0..tree.root_arrivals).map(|_| CachePadded::default()));
         }
         tree
     }

@@ -1,120 +1,19 @@
 //! Handing out the iterations of a loop.
 
-use super::slots::Slot;
-use super::{Iterations, Shares};
-use crate::icv::{Icvs, ScheduleKind};
+use crate::dispatch::{Loop, LoopPlan, Method, Slot};
+use crate::scheduler::team::Member;
+use crate::scheduler::thread::Thread;
 use crate::sync::parker::Reason;
-use crate::sync::span::SPAN_LIMIT;
-use crate::team::Member;
-use crate::thread::Thread;
 use std::ops::Range;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use sys::sanitizer;
-
-/// With fewer chunks than this for each thread, batching cannot gain much.
-const CHUNKS_WORTH_BATCHING: u64 = 16;
-
-/// A `schedule` clause, with its chunk size or 0.
-#[derive(Clone, Copy)]
-pub enum Schedule {
-    Static(u64),
-    Dynamic(u64),
-    Guided(u64),
-    Runtime,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Order {
-    Any,
-    /// Each thread gets its chunks in ascending order.
-    Monotonic,
-    /// The loop has `ordered` regions.
-    Ordered,
-}
-
-#[derive(Clone, Copy)]
-pub struct Loop {
-    pub iterations: Iterations,
-    pub schedule: Schedule,
-    pub order: Order,
-}
-
-#[derive(Clone, Copy, PartialEq, Default)]
-pub(super) enum Method {
-    /// Member `n` takes part `n`, and then every team-size-th.
-    #[default]
-    RoundRobin,
-    /// Members take one part at a time from a shared counter.
-    Counter,
-    /// Likewise, but several at a time if they turn out to be very short.
-    Batches,
-    /// Members take a share of what is left, but at least a part's size.
-    Guided,
-}
-
-/// A loop as one team will run it.
-#[derive(Clone, Copy, PartialEq, Default)]
-pub(crate) struct Plan {
-    pub(super) iterations: Iterations,
-    pub(super) shares: Shares,
-    pub(super) method: Method,
-    is_ordered: bool,
-}
-
-impl Plan {
-    #[inline]
-    pub fn new(Loop { iterations, mut schedule, mut order }: Loop, icvs: &Icvs, team_size: u32) -> Self {
-        if matches!(schedule, Schedule::Runtime) {
-            let chunk = icvs.schedule.chunk.into();
-            schedule = match icvs.schedule.kind {
-                ScheduleKind::Static => Schedule::Static(chunk),
-                ScheduleKind::Dynamic => Schedule::Dynamic(chunk),
-                ScheduleKind::Guided => Schedule::Guided(chunk),
-                ScheduleKind::Auto => Schedule::Static(0),
-            };
-            if icvs.schedule.is_monotonic && order == Order::Any {
-                order = Order::Monotonic;
-            }
-        }
-        let (count, threads) = (iterations.count(), u64::from(team_size));
-        let shares = match schedule {
-            Schedule::Static(0) | Schedule::Runtime => Shares::even(count, threads.min(count)),
-            Schedule::Guided(_) if threads == 1 => Shares::even(count, count.min(1)),
-            Schedule::Static(chunk) | Schedule::Dynamic(chunk) | Schedule::Guided(chunk) => {
-                Shares::of_size(count, chunk.max(1))
-            }
-        };
-        let can_batch = order == Order::Any && (CHUNKS_WORTH_BATCHING * threads..SPAN_LIMIT).contains(&shares.parts());
-        let method = match schedule {
-            _ if threads == 1 => Method::RoundRobin,
-            Schedule::Static(_) | Schedule::Runtime => Method::RoundRobin,
-            Schedule::Dynamic(_) if can_batch => Method::Batches,
-            Schedule::Dynamic(_) => Method::Counter,
-            Schedule::Guided(_) => Method::Guided,
-        };
-        Self { iterations, shares, method, is_ordered: order == Order::Ordered && threads > 1 }
-    }
-
-    #[inline]
-    pub fn begin(&self, member: &Member) {
-        let progress = &member.local.progress;
-        progress.plan.set(*self);
-        progress.next_part.set(member.number.into());
-        progress.ordered.set(None);
-        progress.batches.restart();
-        progress.slot.set(None);
-        if self.method != Method::RoundRobin || self.is_ordered {
-            member.next_slot();
-        }
-    }
-}
 
 impl Loop {
     #[inline]
     pub fn begin(self) {
         let thread = Thread::current();
         let member = thread.member.get();
-        Plan::new(self, &thread.task.get().icvs.get(), member.team.size()).begin(&member);
+        member.begin_loop(&LoopPlan::new(self, &thread.task.get().icvs.get(), member.team.size()));
     }
 }
 
@@ -134,7 +33,7 @@ impl Member {
     #[inline(never)]
     fn next_iterations(&self) -> Option<Range<u64>> {
         let progress = &self.local.progress;
-        let (Plan { iterations, shares, method, is_ordered }, threads) = (progress.plan.get(), self.team.size());
+        let (LoopPlan { iterations, shares, method, is_ordered }, threads) = (progress.plan.get(), self.team.size());
         if is_ordered {
             self.pass_turn();
         }
@@ -192,4 +91,26 @@ pub fn begin_ordered() {
 #[inline]
 pub fn end_loop() {
     Thread::current().member.get().local.progress.batches.discard();
+}
+
+/// `depend(source)`. `index(depth)` gives the iteration's number, from 0, in each loop of the nest.
+pub fn doacross_post(index: impl Fn(usize) -> u64) {
+    if let Some(doacross) = Thread::current().member.get().local.progress.doacross.get() {
+        let (word, posted) = doacross.locate(index);
+        sanitizer::release(word);
+        word.store(posted, Release);
+    }
+}
+
+/// `depend(sink: ...)`. Posting wakes nobody, since a fence there would stall every iteration of the pipeline.
+pub fn doacross_wait(index: impl Fn(usize) -> u64) {
+    let member = Thread::current().member.get();
+    if let Some(doacross) = member.local.progress.doacross.get() {
+        let (word, posted) = doacross.locate(index);
+        let mut spin_wait = member.spin_wait();
+        while word.load(Acquire) < posted && !member.team.is_broken() {
+            spin_wait.pause_or_nap();
+        }
+        sanitizer::acquire(word);
+    }
 }

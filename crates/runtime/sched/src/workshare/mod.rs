@@ -1,62 +1,21 @@
 //! Worksharing constructs: loops, sections, `single` and `scope`.
 
-mod batches;
-mod doacross;
-mod iterations;
 mod loops;
-mod slots;
 
-pub use doacross::{doacross_post, doacross_wait};
-pub use iterations::Iterations;
-pub(crate) use iterations::Shares;
-pub(crate) use loops::Plan;
-pub use loops::{Loop, Order, Schedule, begin_ordered, end_loop, next_chunk};
-pub(crate) use slots::Slots;
+pub use crate::dispatch::{Iterations, Loop, Order, Schedule};
+pub use loops::{begin_ordered, doacross_post, doacross_wait, end_loop, next_chunk};
 
+use crate::dispatch::{Doacross, Extras, LoopPlan};
+use crate::heap::Zeroed;
 use crate::link::Link;
-use crate::memory::Zeroed;
+use crate::scheduler::task::Reductions;
+use crate::scheduler::team;
+use crate::scheduler::thread::Thread;
 use crate::sync::parker::Reason;
-use crate::task::Reductions;
-use crate::team::{self, Member};
-use crate::thread::Thread;
-use batches::Batches;
-use doacross::Doacross;
-use slots::{Cursor, Extras, Slot};
-use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use sys::sanitizer;
-
-/// A member's own state in its current construct. Constructs of one team do not nest.
-#[derive(Default)]
-pub(crate) struct Progress {
-    cursor: Cursor,
-    slot: Cell<Option<Link<Slot>>>,
-    plan: Cell<Plan>,
-    /// Of a static schedule.
-    next_part: Cell<u64>,
-    /// The iterations whose `ordered` regions are this member's to run.
-    ordered: Cell<Option<(u64, u64)>>,
-    batches: Batches,
-    doacross: Cell<Option<Link<Doacross>>>,
-}
-
-impl Progress {
-    #[inline]
-    pub fn restart(&self) {
-        self.cursor.rewind();
-    }
-}
-
-impl Member {
-    #[inline]
-    fn next_slot(&self) -> Link<Slot> {
-        let slot = self.local.progress.cursor.advance(&self.team.slots, self.team.size());
-        self.local.progress.slot.set(Some(slot));
-        slot
-    }
-}
 
 /// What a construct may need beyond its schedule.
 #[derive(Default)]
@@ -74,8 +33,8 @@ impl Loop {
         let thread = Thread::current();
         let member = thread.member.get();
         let (progress, team_size) = (&member.local.progress, member.team.size());
-        let plan = Plan::new(self, &thread.task.get().icvs.get(), team_size);
-        plan.begin(&member);
+        let plan = LoopPlan::new(self, &thread.task.get().icvs.get(), team_size);
+        member.begin_loop(&plan);
         let slot = progress.slot.get().unwrap_or_else(|| member.next_slot());
         let extras = slot.extras(|| Extras {
             scratch: needs.scratch.map(|size| Zeroed::new(size, 128)),

@@ -161,8 +161,8 @@ fn each_queued_task_is_taken_once() {
         <[Queue<u32>; 2]>::default,
         |queues, number| {
             let (own, other) = (&queues[number], &queues[1 - number]);
-            (1..=3).filter(|_| number == 0).for_each(|task| own.push(Phase(1), task));
-            [other.steal_half(Phase(1), 2, own), own.pop_if(|_| true)]
+            (1..=3).filter(|_| number == 0).for_each(|task| own.push(Phase::new(1, 0), task));
+            [other.steal_half(Phase::new(1, 0), 2, own), own.pop_if(|_| true)]
         },
         |queues, taken| {
             let left = queues.iter().flat_map(|queue| queue.with(|contents| contents.items.clone()));
@@ -179,8 +179,8 @@ fn a_thief_from_an_earlier_phase_gets_nothing() {
         (2, 3),
         <[Queue<u32>; 2]>::default,
         |[victim, thief], number| match number {
-            0 => victim.push(Phase(2), 7),
-            _ => assert_eq!(victim.steal_half(Phase(1), 2, thief), None),
+            0 => victim.push(Phase::new(2, 0), 7),
+            _ => assert_eq!(victim.steal_half(Phase::new(1, 0), 2, thief), None),
         },
         |[victim, _], _| assert_eq!(victim.len(), 1),
     );
@@ -194,7 +194,7 @@ fn a_push_needs_no_fence_to_wake_a_thread_that_searched_before_it_slept() {
         |(queue, beds), number| match number {
             0 => beds.wait(0, Reason::IDLE, || queue.pop_if(|_| true).is_some()),
             _ => {
-                queue.push(Phase(1), 7);
+                queue.push(Phase::new(1, 0), 7);
                 beds.wake(0..1, Reason::IDLE);
             }
         },
@@ -216,11 +216,11 @@ fn one_of_a_parent_and_its_children_is_the_last_and_sees_what_all_did() {
             ended[number].set(true);
             let is_last = match number {
                 0 => {
-                    tally.credit_locally(CHILD + SUBTREE);
+                    tally.subtract_locally(CHILD + SUBTREE);
                     tally.is_settled() || tally.hand_over()
                 }
-                1 => tally.credit_remotely(CHILD + SUBTREE),
-                _ => tally.credit_remotely(CHILD) || tally.credit_remotely(SUBTREE),
+                1 => tally.subtract_remotely(CHILD + SUBTREE),
+                _ => tally.subtract_remotely(CHILD) || tally.subtract_remotely(SUBTREE),
             };
             assert!(!is_last || ended.iter().all(Cell::get));
             is_last

@@ -64,9 +64,9 @@ pub fn futex_wake_one(word: &AtomicU32) {
 }
 
 /// Never spins, so that every wait takes the path that sleeps.
-pub struct Patience;
+pub struct SpinWait;
 
-impl Patience {
+impl SpinWait {
     pub fn new() -> Self {
         Self
     }

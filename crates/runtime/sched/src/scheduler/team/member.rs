@@ -1,0 +1,147 @@
+//! One thread's part in a team.
+
+use super::Team;
+use super::worker::Mailbox;
+use crate::dispatch::{LoopPlan, Method, Progress, Slot};
+use crate::link::Link;
+use crate::scheduler::affinity::{self, Placement};
+use crate::scheduler::task::{Blocks, Runnable, Task};
+use crate::scheduler::thread::Thread;
+use crate::sync::parker::Reason;
+use crate::sync::queue::{Phase, Queue};
+use crossbeam_utils::CachePadded;
+use std::cell::Cell;
+use std::ptr::NonNull;
+
+/// How many tasks a member queues before it runs new ones at once. Never fewer than libgomp, which does that when a
+/// team has more than 64 for each thread: a task that runs early may want a lock that its creator holds.
+fn queue_limit(team_size: usize) -> usize {
+    (64 * team_size + 1).max(256)
+}
+
+/// Which of a `teams` construct's teams is running.
+#[derive(Clone, Copy, PartialEq)]
+pub struct League {
+    pub team: u32,
+    pub teams: u32,
+}
+
+impl Default for League {
+    fn default() -> Self {
+        Self { team: 0, teams: 1 }
+    }
+}
+
+/// Lives as long as its team, and always belongs to the same thread. Other threads use only the fields before `local`.
+#[repr(C)]
+pub(crate) struct Member {
+    pub team: Link<Team>,
+    pub number: u32,
+    pub(super) mailbox: CachePadded<Mailbox>,
+    pub queue: CachePadded<Queue<Runnable>>,
+    pub blocks: Blocks,
+    implicit: Task,
+    pub local: CachePadded<Local>,
+}
+
+pub(crate) struct Local {
+    /// The team as it was when the region began, which unlike the team's own list can be read after the join.
+    pub peers: Cell<Link<[Link<Member>]>>,
+    pub crowded: Cell<bool>,
+    pub phase: Cell<Phase>,
+    pub singles: Cell<u32>,
+    pub queue_limit: Cell<usize>,
+    /// The stack pointer at the outermost task that is running where it was created, or 0.
+    pub inline_base: Cell<usize>,
+    /// The peer to try first when stealing.
+    pub victim: Cell<usize>,
+    pub league: Cell<League>,
+    pub placement: Cell<Placement>,
+    /// What `OMP_DISPLAY_AFFINITY` last showed for this member.
+    pub shown: Cell<Option<affinity::Shown>>,
+    pub progress: Progress,
+}
+
+impl Member {
+    pub(super) fn create(team: Link<Team>, number: u32) -> Link<Self> {
+        let member = Link::leak(Box::new(Self {
+            team,
+            number,
+            mailbox: CachePadded::default(),
+            queue: CachePadded::default(),
+            blocks: Blocks::default(),
+            implicit: Task::implicit(),
+            local: CachePadded::new(Local {
+                peers: Cell::new(team.shape().members),
+                crowded: Cell::new(false),
+                phase: Cell::new(Phase::new(0, 0)),
+                singles: Cell::new(0),
+                queue_limit: Cell::new(0),
+                inline_base: Cell::new(0),
+                victim: Cell::new(0),
+                league: Cell::default(),
+                placement: Cell::default(),
+                shown: Cell::new(None),
+                progress: Progress::default(),
+            }),
+        }));
+        member.implicit.set_runner(Some(member));
+        member
+    }
+
+    #[inline]
+    pub fn implicit_task(&self) -> Link<Task> {
+        // SAFETY: it lives as long as the member, which outlives the team's tasks.
+        unsafe { Link::new(NonNull::from(&self.implicit)) }
+    }
+
+    #[inline]
+    pub fn begin_loop(&self, plan: &LoopPlan) {
+        let progress = &self.local.progress;
+        progress.plan.set(*plan);
+        progress.next_part.set(self.number.into());
+        progress.ordered.set(None);
+        progress.batches.restart();
+        progress.slot.set(None);
+        if plan.method != Method::RoundRobin || plan.is_ordered {
+            self.next_slot();
+        }
+    }
+
+    #[inline]
+    pub fn next_slot(&self) -> Link<Slot> {
+        let slot = self.local.progress.cursor.advance(&self.team.slots, self.team.size());
+        self.local.progress.slot.set(Some(slot));
+        slot
+    }
+
+    /// Wakes the member's thread if its reason to sleep is `concerned`. The caller has fenced.
+    #[inline]
+    pub fn wake_if(&self, concerned: impl FnOnce(Reason) -> bool) -> bool {
+        self.mailbox.parker.wake_if(&self.team.signals.sleepers, concerned)
+    }
+}
+
+impl Thread {
+    /// Becomes `member` at the start of its team's region number `serial`.
+    #[inline(always)]
+    pub(super) fn enter_region(&self, member: Link<Member>, serial: u64) {
+        let (region, shape, local) = (member.team.region(), member.team.shape(), &member.local);
+        local.peers.set(shape.members);
+        local.crowded.set(shape.crowded);
+        local.phase.set(Phase::new(serial as u32, 0));
+        local.singles.set(0);
+        // Outside a parallel region no barrier is sure to come and run a queued task.
+        local.queue_limit.set(if region.level == 0 { 0 } else { queue_limit(shape.members.len()) });
+        local.league.set(region.league);
+        local.progress.cursor.rewind();
+        member.implicit.restart(region.icvs, region.group);
+        self.switch_to(member, member.implicit_task());
+        if let Some(binding) = region.binding {
+            affinity::take_place(self, member, binding);
+        }
+        if let Some(plan) = &region.first_loop {
+            member.begin_loop(plan);
+        }
+    }
+}
