@@ -3,11 +3,11 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
-use crate::door::{Door, Words};
+use crate::channel::{Channel, Words};
 
 /// The most threads and queues that can have work in one twin at once.
-pub const LANES: usize = 1024;
-pub const BUFFER_BYTES: usize = (64 << 10) - 2 * size_of::<Door>();
+pub const MAILBOXES: usize = 1024;
+pub const BUFFER_BYTES: usize = (64 << 10) - 2 * size_of::<Channel>();
 /// Names the variable that makes a process a twin.
 pub const HANDOVER_VARIABLE: &str = "FERRY_TWIN_HANDOVER";
 
@@ -15,20 +15,20 @@ pub const HANDOVER_VARIABLE: &str = "FERRY_TWIN_HANDOVER";
 #[repr(C, align(4096))]
 pub struct Control {
     /// The twin's first message: whether it could start.
-    pub greeting: Door,
+    pub greeting: Channel,
     pub death: Death,
-    pub mailboxes: [Mailbox; LANES],
+    pub mailboxes: [Mailbox; MAILBOXES],
 }
 
 #[repr(C)]
 pub struct Mailbox {
-    pub request: Door,
-    pub reply: Door,
+    pub request: Channel,
+    pub reply: Channel,
     /// Belongs to the side whose turn it is. It carries what lies outside the file, and paths and messages.
     buffer: UnsafeCell<[u8; BUFFER_BYTES]>,
 }
 
-// SAFETY: the doors are atomic, and they order every use of the buffer.
+// SAFETY: the channels are atomic, and they order every use of the buffer.
 unsafe impl Sync for Mailbox {}
 
 impl Mailbox {
@@ -94,7 +94,7 @@ impl Handover {
     }
 }
 
-/// Declares an enum whose variants have up to four `u64` fields, with its conversion to and from a door's words.
+/// Declares an enum whose variants have up to four `u64` fields, with its conversion to and from a channel's words.
 macro_rules! messages {
     ($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $tag:literal: $variant:ident { $($field:ident),* }),+ $(,)? }) => {
         $(#[$about])*

@@ -84,11 +84,7 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
     note_stack(death);
     // SAFETY: the locks of `stdout` may be held by the code that faulted, and what it printed before is worth having.
     unsafe {
-        unsafe extern "C" {
-            static stdout: *mut libc::FILE;
-            fn fflush_unlocked(stream: *mut libc::FILE) -> c_int;
-        }
-        fflush_unlocked(stdout);
+        crate::fflush_unlocked(crate::stdout);
         libc::_exit(128 + signal)
     }
 }

@@ -1,8 +1,8 @@
 //! The twin's own side: it takes the process over, and serves the host's requests until the host goes.
 
 mod fault;
-mod lane;
 mod pairs;
+mod server;
 mod stepping;
 
 use std::ffi::{CString, OsStr, c_int};
@@ -11,9 +11,9 @@ use std::os::fd::FromRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 
-pub use lane::{Runtime, call_host};
+pub use server::{Runtime, call_host};
 
-use crate::door::Turns;
+use crate::channel::Endpoint;
 use crate::protocol::{Control, HANDOVER_VARIABLE, Handover, Reply};
 use offload::loaded;
 
@@ -37,8 +37,8 @@ pub fn take_over_if_twin(runtime: &'static Runtime) {
     unsafe { libc::_exit(status) }
 }
 
-/// The exit status with which a twin tells its host that the two layouts met, and that another start may do better.
-pub const LAYOUTS_MET: c_int = 86;
+/// The exit status with which a twin tells its host that its own memory lies where the shared file must go.
+pub const LAYOUTS_COLLIDE: c_int = 86;
 
 fn serve(handover: Handover, runtime: &'static Runtime) -> c_int {
     // Not if the host is the parent, because the signal would come when the thread that started the twin ends.
@@ -46,7 +46,7 @@ fn serve(handover: Handover, runtime: &'static Runtime) -> c_int {
         // SAFETY: only asks for a signal when the keeper ends.
         unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
     }
-    let Some(control) = map_memory(handover) else { return LAYOUTS_MET };
+    let Some(control) = map_memory(handover) else { return LAYOUTS_COLLIDE };
     close_inherited_files(handover.socket_fd as c_int);
     // SAFETY: the host opened this socket for us, and nothing else here knows of it.
     let mut socket = unsafe { UnixStream::from_raw_fd(handover.socket_fd as c_int) };
@@ -57,12 +57,12 @@ fn serve(handover: Handover, runtime: &'static Runtime) -> c_int {
     (runtime.become_device)(handover.number as u32, handover.count as u32);
     start_language_runtimes();
     write_whole_lines();
-    control.greeting.send(&mut Turns::default(), Reply::Done { value: 0 }.encode());
+    control.greeting.send(&mut Endpoint::default(), Reply::Done { value: 0 }.encode());
 
-    // The host sends the number of each lane that it starts to use. The socket closes when the host ends, however it does.
+    // The host sends the number of each mailbox that it starts to use. The socket closes when the host ends, however it does.
     let mut number = [0; 4];
     while socket.read_exact(&mut number).is_ok() {
-        lane::start(control, runtime, u32::from_ne_bytes(number) as usize);
+        server::start(control, runtime, u32::from_ne_bytes(number) as usize);
     }
     0
 }
@@ -120,9 +120,6 @@ fn start_language_runtimes() {
 
 /// So that the lines of a region that runs long, or never ends, reach the host.
 fn write_whole_lines() {
-    unsafe extern "C" {
-        static stdout: *mut libc::FILE;
-    }
     // SAFETY: nothing has used the stream yet.
-    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
+    unsafe { libc::setvbuf(crate::stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
 }

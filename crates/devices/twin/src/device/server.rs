@@ -11,10 +11,10 @@ use offload::gcc::Arrays;
 use offload::{Error, Result, host_memory, lock};
 
 use super::{fault, pairs, stepping};
-use crate::door::Turns;
+use crate::channel::Endpoint;
 use crate::protocol::{BUFFER_BYTES, Control, Mailbox, Reply, Request};
 
-/// A region's first thread has the host's main thread's work to do, and large Fortran arrays to hold.
+/// A region's first thread may keep large Fortran arrays on its stack. The second size is for a limited address space.
 const STACK_BYTES: [usize; 2] = [256 << 20, 8 << 20];
 
 /// The OpenMP runtime that serves the regions inside the twin.
@@ -26,49 +26,49 @@ pub struct Runtime {
     pub is_in_parallel: fn() -> bool,
 }
 
-struct Lane {
+struct Server {
     mailbox: &'static Mailbox,
     /// Held by whichever thread is talking to the host.
-    talk: Mutex<Talk>,
+    connection: Mutex<Connection>,
 }
 
 #[derive(Default)]
-struct Talk {
-    turns: Turns,
+struct Connection {
+    endpoint: Endpoint,
     /// While a region runs, the host is waiting at this mailbox and will serve reverse requests.
     is_running: bool,
 }
 
-static LANES: Mutex<Vec<Arc<Lane>>> = Mutex::new(Vec::new());
+static SERVERS: Mutex<Vec<Arc<Server>>> = Mutex::new(Vec::new());
 
 thread_local! {
     static OWN_MAILBOX: Cell<Option<&'static Mailbox>> = const { Cell::new(None) };
 }
 
 pub fn start(control: &'static Control, runtime: &'static Runtime, number: usize) {
-    let lane = Arc::new(Lane { mailbox: &control.mailboxes[number], talk: Mutex::default() });
-    lock(&LANES).push(lane.clone());
+    let server = Arc::new(Server { mailbox: &control.mailboxes[number], connection: Mutex::default() });
+    lock(&SERVERS).push(server.clone());
     let spawn = |stack| {
-        let lane = lane.clone();
-        std::thread::Builder::new().name("ferry-twin".into()).stack_size(stack).spawn(move || lane.serve(runtime))
+        let server = server.clone();
+        std::thread::Builder::new().name("ferry-twin".into()).stack_size(stack).spawn(move || server.serve(runtime))
     };
     if let Err(error) = spawn(STACK_BYTES[0]).or_else(|_| spawn(STACK_BYTES[1])) {
         sys::diagnostics::fatal(format_args!("the twin cannot start a thread: {error}"));
     }
 }
 
-impl Lane {
+impl Server {
     fn serve(&self, runtime: &Runtime) {
         sys::sanitizer::set_hidden(true);
         fault::give_thread_a_spare_stack();
         OWN_MAILBOX.set(Some(self.mailbox));
-        let mut talk = lock(&self.talk);
+        let mut connection = lock(&self.connection);
         loop {
-            let request = self.serve_until_region_or_resume(&mut talk.turns);
-            talk.is_running = true;
-            drop(talk);
+            let request = self.serve_until_region_or_resume(&mut connection.endpoint);
+            connection.is_running = true;
+            drop(connection);
             // The host orders the regions, which ThreadSanitizer cannot see from here.
-            sys::sanitizer::acquire(&LANES);
+            sys::sanitizer::acquire(&SERVERS);
             match request {
                 Request::RunOpenMp { function, arguments, thread_limit, threads } => {
                     (runtime.run_region)(thread_limit as u32, threads as u32, &|| call(function, arguments));
@@ -77,17 +77,17 @@ impl Lane {
                 _ => {}
             }
             stepping::unreported(crate::flush_output);
-            sys::sanitizer::release(&LANES);
-            talk = lock(&self.talk);
-            talk.is_running = false;
-            self.mailbox.reply.send(&mut talk.turns, Reply::Done { value: 0 }.encode());
+            sys::sanitizer::release(&SERVERS);
+            connection = lock(&self.connection);
+            connection.is_running = false;
+            self.mailbox.reply.send(&mut connection.endpoint, Reply::Done { value: 0 }.encode());
         }
     }
 
     #[inline]
-    fn serve_until_region_or_resume(&self, turns: &mut Turns) -> Request {
+    fn serve_until_region_or_resume(&self, endpoint: &mut Endpoint) -> Request {
         loop {
-            let Ok(words) = self.mailbox.request.receive::<Infallible>(turns, None);
+            let Ok(words) = self.mailbox.request.receive::<Infallible>(endpoint, None);
             let reply = match Request::decode(words) {
                 Some(request @ (Request::RunOpenMp { .. } | Request::RunOpenAcc { .. } | Request::Resume { .. })) => {
                     return request;
@@ -96,7 +96,7 @@ impl Lane {
                 None => Err("device code has written over the runtime's own memory".into()),
             };
             let reply = reply.unwrap_or_else(|why| Reply::Failed { text_len: self.mailbox.put_text(why.as_bytes()) });
-            self.mailbox.reply.send(turns, reply.encode());
+            self.mailbox.reply.send(endpoint, reply.encode());
         }
     }
 
@@ -149,20 +149,20 @@ fn call(function: u64, arguments: u64) {
     host_memory::call(HostAddr(function as usize), HostAddr(arguments as usize));
 }
 
-/// Sends `question`, with `details` in the buffer, and returns the host's verdict. A region's first thread asks its own
-/// host thread. The threads of a team do not know which that is, and ask any that is waiting for a region.
+/// Sends `question`, with `details` in the buffer, and returns the host's verdict. A region's first thread uses its own
+/// mailbox. The other threads of its team have none, and borrow that of any running region.
 pub fn ask_host(question: Reply, details: &[u8]) -> u64 {
-    let is_usable = |lane: &&Arc<Lane>| OWN_MAILBOX.get().is_none_or(|own| std::ptr::eq(own, lane.mailbox));
+    let is_usable = |server: &&Arc<Server>| OWN_MAILBOX.get().is_none_or(|own| std::ptr::eq(own, server.mailbox));
     let mut attempts = 0u64;
     loop {
         let mut index = 0;
-        while let Some(lane) = { lock(&LANES).iter().filter(is_usable).nth(index).cloned() } {
-            if let Ok(mut talk) = lane.talk.try_lock()
-                && talk.is_running
+        while let Some(server) = { lock(&SERVERS).iter().filter(is_usable).nth(index).cloned() } {
+            if let Ok(mut connection) = server.connection.try_lock()
+                && connection.is_running
             {
-                lane.mailbox.put_text(details);
-                lane.mailbox.reply.send(&mut talk.turns, question.encode());
-                let answer = lane.serve_until_region_or_resume(&mut talk.turns);
+                server.mailbox.put_text(details);
+                server.mailbox.reply.send(&mut connection.endpoint, question.encode());
+                let answer = server.serve_until_region_or_resume(&mut connection.endpoint);
                 return if let Request::Resume { verdict } = answer { verdict } else { 0 };
             }
             index += 1;

@@ -9,7 +9,7 @@ use offload::backend::Verdict;
 use sys::signals::Registers;
 use sys::{PAGE, raw};
 
-use super::lane;
+use super::server;
 use crate::protocol::Reply;
 
 /// Set once stepping is enabled.
@@ -72,5 +72,5 @@ pub fn handle(signal: c_int, code: c_int, address: usize, registers: &mut Regist
 fn report(page: usize, address: usize, registers: &Registers) -> u64 {
     let accesses = sys::accesses(registers, address).map(|access| access.to_bytes());
     let question = Reply::Touch { page: page as u64, is_alone: IS_IN_PARALLEL.get().is_some_and(|ask| !ask()).into() };
-    lane::ask_host(question, accesses.as_flattened())
+    server::ask_host(question, accesses.as_flattened())
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
+use gimli::{BaseAddresses, EhFrameHdr, NativeEndian};
 use map::{HostAddr, HostRange};
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader, Sym};
@@ -75,15 +76,15 @@ pub struct Functions {
 
 impl Functions {
     pub fn of(object: &Object) -> Self {
-        // The one encoding of `.eh_frame_hdr` that linkers use: pairs of 32-bit offsets from its start, after 12 bytes.
-        const USUAL_ENCODING: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
-        let header = object.segments(libc::PT_GNU_EH_FRAME).next().map(|(range, _)| range).unwrap_or_default();
-        let table = host_memory::bytes(header);
-        let pairs =
-            table.strip_prefix(&USUAL_ENCODING).and_then(|rest| rest.get(8..)).unwrap_or_default().as_chunks::<8>().0;
-        let start = |&[a, b, c, d, ..]: &[u8; 8]| header.start.plus(i32::from_le_bytes([a, b, c, d]) as usize);
+        let (header, _) = object.segments(libc::PT_GNU_EH_FRAME).next().unwrap_or_default();
+        let (bytes, bases) =
+            (host_memory::bytes(header), BaseAddresses::default().set_eh_frame_hdr(header.start.0 as u64));
+        let parsed = EhFrameHdr::new(&bytes, NativeEndian).parse(&bases, size_of::<usize>() as u8).ok();
+        let table = parsed.as_ref().and_then(|parsed| parsed.table());
+        let entries = table.iter().flat_map(|table| table.iter(&bases).map_while(Result::ok));
+        let starts = entries.map(|(start, _)| HostAddr(start.pointer() as usize)).collect();
         let code = object.segments(libc::PT_LOAD).filter(|(_, flags)| flags & libc::PF_X != 0).map(|(range, _)| range);
-        Self { starts: pairs.iter().map(start).collect(), code: code.collect() }
+        Self { starts, code: code.collect() }
     }
 
     /// The bytes from `start` to the next function, if a function is known to start there.

@@ -13,15 +13,15 @@ use offload::images::{self, HostTables};
 use offload::{Result, lock};
 
 use super::elf::{Functions, Sections};
-use super::lane::TwinLane;
 use super::seed;
 use super::shadow::Shadow;
+use super::stream::TwinStream;
 use crate::protocol::{Reply, Request};
 use offload::loaded::{self, LinkMap, Object};
 
 #[derive(Default)]
 pub struct Images {
-    known: Mutex<Vec<Known>>,
+    known: Mutex<Vec<HostObject>>,
     /// The loader's counts of loads and unloads at the last refresh, added up, and of unloads alone.
     changes: AtomicU64,
     unloads: AtomicU64,
@@ -29,7 +29,7 @@ pub struct Images {
     last_link: AtomicPtr<LinkMap>,
 }
 
-struct Known {
+struct HostObject {
     object: Object,
     path: PathBuf,
     /// `None` if the twin does not have the object.
@@ -41,7 +41,7 @@ struct Known {
 }
 
 /// An object that has just been paired and has offload tables.
-struct Arrival {
+struct NewImage {
     index: usize,
     sections: Sections,
     tables: HostTables,
@@ -49,7 +49,7 @@ struct Arrival {
 
 impl Images {
     /// Programs built without a device image never register anything, so the loader has to be asked, and that takes its
-    /// lock. Most programs load nothing after their start, and for those one word says so.
+    /// lock. Most programs load nothing after their start, so the end of the loader's list is looked at first.
     #[inline]
     pub fn have_changed(&self) -> bool {
         let last = self.last_link.load(Ordering::Acquire);
@@ -65,34 +65,34 @@ impl Images {
         to_twin(&lock(&self.known), addr)
     }
 
-    pub fn refresh(&self, lane: &mut TwinLane, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
+    pub fn refresh(&self, stream: &mut TwinStream, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
         self.last_link.store(std::ptr::null_mut(), Ordering::Release);
         let (loads, unloads) = loaded::history();
         let objects = loaded::objects();
         let mut changes = Vec::new();
         let mut known = lock(&self.known);
         if self.unloads.swap(unloads, Ordering::Relaxed) != unloads {
-            let has_gone = |it: &mut Known| {
+            let has_gone = |it: &mut HostObject| {
                 it.is_finalized.is_some_and(|flag| flag.load(Ordering::Acquire))
                     || !objects.iter().any(|object| it.is(object))
             };
             for gone in known.extract_if(.., has_gone).filter(|gone| gone.twin_bias.is_some()).collect::<Vec<_>>() {
                 changes.push(ImageChange::Unloaded(gone.variables));
-                gone.shadow.lift(lane)?;
-                lane.demand(Request::Unpair { host_bias: gone.object.bias as u64 })?;
+                gone.shadow.remove(stream)?;
+                stream.demand(Request::Unpair { host_bias: gone.object.bias as u64 })?;
             }
         }
-        let mut arrivals = Vec::new();
+        let mut new_images = Vec::new();
         for object in &objects {
             if !known.iter().any(|it| it.is(object)) {
-                arrivals.extend(pair(&mut known, object.clone(), lane)?);
+                new_images.extend(pair(&mut known, object.clone(), stream)?);
             }
         }
-        // Only now, because a table may name what another object defines.
-        for arrival in arrivals {
-            changes.push(ImageChange::Loaded(settle(&mut known, arrival, lane)?));
+        // After all are paired, because one object's table may name what another defines.
+        for image in new_images {
+            changes.push(ImageChange::Loaded(initialise(&mut known, image, stream)?));
         }
-        // Publishing takes the map's lock, under which `to_twin` is called.
+        // Unlocked first: publishing takes the map's lock, under which `to_twin` is called.
         drop(known);
         changes.into_iter().for_each(publish);
         self.changes.store(loads + unloads, Ordering::Release);
@@ -101,14 +101,14 @@ impl Images {
     }
 }
 
-impl Known {
+impl HostObject {
     fn is(&self, object: &Object) -> bool {
         self.object.bias == object.bias && self.object.name == object.name
     }
 
-    fn ask_to_pair(&mut self, mode: c_int, lane: &mut TwinLane) -> Result<Reply> {
-        let path_len = lane.mailbox()?.put_text(self.path.as_os_str().as_bytes());
-        let reply = lane.ask(Request::Pair { path_len, mode: mode as u64, host_bias: self.object.bias as u64 })?;
+    fn ask_to_pair(&mut self, mode: c_int, stream: &mut TwinStream) -> Result<Reply> {
+        let path_len = stream.mailbox()?.put_text(self.path.as_os_str().as_bytes());
+        let reply = stream.ask(Request::Pair { path_len, mode: mode as u64, host_bias: self.object.bias as u64 })?;
         if let Reply::Done { value } | Reply::Loaded { value } = reply {
             self.twin_bias = Some(value as usize);
         }
@@ -116,35 +116,41 @@ impl Known {
     }
 }
 
-fn to_twin(known: &[Known], addr: HostAddr) -> Option<DeviceAddr> {
+fn to_twin(known: &[HostObject], addr: HostAddr) -> Option<DeviceAddr> {
     let holder = known.iter().find(|it| it.object.extent().contains(addr))?;
     Some(addr.minus(holder.object.bias).plus(holder.twin_bias?).untranslated())
 }
 
-fn pair(known: &mut Vec<Known>, object: Object, lane: &mut TwinLane) -> Result<Option<Arrival>> {
+fn pair(known: &mut Vec<HostObject>, object: Object, stream: &mut TwinStream) -> Result<Option<NewImage>> {
     let path = object.path().unwrap_or_default();
     let is_runtime = offload::source::is_runtime(&path);
     let sections = if is_runtime { None } else { Sections::read(&path, object.bias) }.unwrap_or_default();
     let tables = tables_of(&object, &path, &sections);
     let is_image = sections.has_regions || !tables.variables.is_empty() || !tables.indirect.is_empty();
-    let mut new =
-        Known { object, path, twin_bias: None, is_finalized: None, variables: Vec::new(), shadow: Shadow::default() };
-    let mut reply = new.ask_to_pair(if is_image { libc::RTLD_LAZY } else { 0 }, lane)?;
+    let mut new = HostObject {
+        object,
+        path,
+        twin_bias: None,
+        is_finalized: None,
+        variables: Vec::new(),
+        shadow: Shadow::default(),
+    };
+    let mut reply = new.ask_to_pair(if is_image { libc::RTLD_LAZY } else { 0 }, stream)?;
     if matches!(reply, Reply::Failed { .. }) {
         // It may rely on symbols of a library that the program opened with RTLD_GLOBAL.
         for earlier in known.iter_mut().filter(|it| it.twin_bias.is_none() && it.path.is_absolute()) {
-            earlier.ask_to_pair(libc::RTLD_LAZY | libc::RTLD_GLOBAL, lane)?;
+            earlier.ask_to_pair(libc::RTLD_LAZY | libc::RTLD_GLOBAL, stream)?;
         }
-        reply = new.ask_to_pair(libc::RTLD_LAZY, lane)?;
+        reply = new.ask_to_pair(libc::RTLD_LAZY, stream)?;
     }
     if matches!(reply, Reply::Failed { .. }) {
-        return Err(lane.refusal(reply).note(format_args!("it was loading {}", new.path.display())));
+        return Err(stream.refusal(reply).note(format_args!("it was loading {}", new.path.display())));
     }
     if matches!(reply, Reply::Loaded { .. }) {
-        new.is_finalized = watch_finalizing(sections.data);
+        new.is_finalized = Some(watch_finalizing(sections.data));
     }
     known.push(new);
-    Ok(is_image.then_some(Arrival { index: known.len() - 1, sections, tables }))
+    Ok(is_image.then_some(NewImage { index: known.len() - 1, sections, tables }))
 }
 
 fn tables_of(object: &Object, path: &std::path::Path, sections: &Sections) -> HostTables {
@@ -169,8 +175,8 @@ fn tables_of(object: &Object, path: &std::path::Path, sections: &Sections) -> Ho
 }
 
 /// Gives an object's variables their first values and its functions their shadow, and returns the variables.
-fn settle(known: &mut [Known], arrival: Arrival, lane: &mut TwinLane) -> Result<Vec<Variable>> {
-    let Arrival { index, sections, mut tables } = arrival;
+fn initialise(known: &mut [HostObject], image: NewImage, stream: &mut TwinStream) -> Result<Vec<Variable>> {
+    let NewImage { index, sections, mut tables } = image;
     tables.variables.sort_by_key(|variable| variable.host.start);
     tables.variables.dedup_by_key(|variable| variable.host.start);
     let placed = tables.variables.iter().filter_map(|variable| {
@@ -207,25 +213,26 @@ fn settle(known: &mut [Known], arrival: Arrival, lane: &mut TwinLane) -> Result<
                     *word = addresses[target].plus(pointer.offset_from(range.start)).0.to_ne_bytes();
                 }
             }
-            lane.write(addresses[variable], &bytes)?;
+            stream.write(addresses[variable], &bytes)?;
         }
     }
-    // A function that another object overrides is that object's to shadow. An executable that is not position
-    // independent has the same addresses on both sides, and needs no shadow.
+    // An executable that is not position independent has the same addresses on both sides, and needs no shadow.
+    // A function that another object overrides gets its jump in that object's shadow.
     if known[index].twin_bias != Some(object.bias) {
         let own = tables.indirect.iter().filter(|&&function| object.extent().contains(function));
         let mut indirect: Vec<_> = own.filter_map(|&function| Some((function, to_twin(known, function)?))).collect();
         indirect.sort_unstable();
         indirect.dedup();
         let shift = known[index].twin_bias.unwrap_or(object.bias).wrapping_sub(object.bias);
-        known[index].shadow.cast(&object, shift, &indirect, lane)?;
+        known[index].shadow.install(&object, shift, &indirect, stream)?;
     }
     known[index].variables = ranges.into_iter().filter(|range| object.extent().contains(range.start)).collect();
     Ok(variables)
 }
 
-/// Registers a destructor in the object's name. Its handle is the word early in its data that points to itself.
-fn watch_finalizing(data: HostRange) -> Option<&'static AtomicBool> {
+/// Returns a flag that is set when the object is unloaded. A destructor runs then if it is registered for the object's
+/// `__dso_handle`, a hidden variable that points to itself. Registering it for every such word is sure to include that one.
+fn watch_finalizing(data: HostRange) -> &'static AtomicBool {
     unsafe extern "C" {
         fn __cxa_atexit(
             destructor: extern "C" fn(&AtomicBool),
@@ -236,11 +243,14 @@ fn watch_finalizing(data: HostRange) -> Option<&'static AtomicBool> {
     extern "C" fn raise(flag: &AtomicBool) {
         flag.store(true, Ordering::Release);
     }
-    let words = host_memory::words(data.start.span(data.len.min(1 << 16)));
-    let (_, handle) = words.into_iter().enumerate().find(|&(index, word)| word == data.start.plus(8 * index))?;
     let flag = Box::leak(Box::new(AtomicBool::new(false)));
-    // SAFETY: the flag is never freed, and this library is never unloaded.
-    (unsafe { __cxa_atexit(raise, flag, handle.as_ptr()) } == 0).then_some(flag)
+    for (index, word) in host_memory::words(data).into_iter().enumerate() {
+        if word == data.start.plus(8 * index) {
+            // SAFETY: the flag is never freed, and this library is never unloaded.
+            unsafe { __cxa_atexit(raise, flag, word.as_ptr()) };
+        }
+    }
+    flag
 }
 
 /// The loader's record for the last object, if that is one of those that stay for good, and otherwise null.

@@ -42,7 +42,7 @@ impl Inspector {
     pub fn new(process: &Process) -> io::Result<Self> {
         let (applying, pending, blocks, prefers_one_thread) = Default::default();
         let this = Self {
-            private_memory: super::files::above_streams(File::open(format!("/proc/{}/mem", process.family.twin))?)?,
+            private_memory: super::files::above_streams(File::open(format!("/proc/{}/mem", process.pids.twin))?)?,
             applying,
             pending,
             blocks,
@@ -123,6 +123,6 @@ impl Inspect for Process {
     }
 
     fn process(&self) -> Option<u32> {
-        Some(self.family.twin as u32)
+        Some(self.pids.twin as u32)
     }
 }

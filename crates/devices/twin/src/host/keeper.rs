@@ -39,43 +39,43 @@ struct Shared {
     status: AtomicI32,
 }
 
-pub struct Family {
+pub struct Pids {
     pub twin: libc::pid_t,
     /// The host's own child: the keeper or, if there is none, the twin.
     pub child: libc::pid_t,
     shared: Option<&'static Shared>,
 }
 
-impl Family {
+impl Pids {
     pub fn without_keeper(spawn: Spawn) -> io::Result<Self> {
         spawn().map(|twin| Self { twin, child: twin, shared: None })
     }
 
-    /// Calls `spawn` in a keeper, where the system allows one.
+    /// Calls `spawn` in a new keeper.
     pub fn start(spawn: Spawn) -> io::Result<Self> {
         let shared = Shared { stage: STARTING.into(), twin: (-libc::ECHILD).into(), status: NO_STATUS.into() };
         let (shared, stack): (&'static Shared, _) = (Box::leak(shared.into()), raw::map(STACK_BYTES));
         if stack == 0 {
-            return Self::without_keeper(spawn);
+            return Err(io::ErrorKind::OutOfMemory.into());
         }
         let flags = libc::CLONE_VM | libc::CLONE_CHILD_CLEARTID | libc::CLONE_UNTRACED;
         let mut packet = (shared, spawn);
-        // SAFETY: the stack and `shared` are never freed. The keeper has this thread's variables and uses `packet`, so
-        // this thread takes no signal and only waits until it has done with both.
+        // SAFETY: the stack and `shared` are never freed. Until it has started the twin, the keeper uses `packet` and
+        // this thread's thread-local variables. So this thread blocks all signals, and does nothing but wait.
         let child = unsafe {
             let (mut all, mut before) = std::mem::zeroed();
             libc::sigfillset(&mut all);
             libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
             let (top, stage) = (std::ptr::with_exposed_provenance_mut(stack + STACK_BYTES), shared.stage.as_ptr());
             let child = __clone(keep, top, flags, (&raw mut packet).cast(), 0usize, 0usize, stage);
-            while child > 0 && shared.stage.load(Acquire) == STARTING {
+            let child = if child > 0 { Ok(child) } else { Err(io::Error::last_os_error()) };
+            while child.is_ok() && shared.stage.load(Acquire) == STARTING {
                 SHARED.wait(&shared.stage, STARTING, None);
             }
             libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-            child
+            child?
         };
         match shared.twin.load(Acquire) {
-            _ if child < 0 => Self::without_keeper(spawn),
             twin @ 1.. => Ok(Self { twin, child, shared: Some(shared) }),
             error => {
                 // SAFETY: the keeper is ending, and is ours to wait for.
@@ -86,8 +86,8 @@ impl Family {
     }
 
     /// How the twin ended, given how `child` did. A twin does not outlive a keeper that is killed.
-    pub fn twins_status(&self, childs: c_int) -> c_int {
-        self.shared.map(|shared| shared.status.load(Acquire)).filter(|&status| status != NO_STATUS).unwrap_or(childs)
+    pub fn status_of_twin(&self, of_child: c_int) -> c_int {
+        self.shared.map(|shared| shared.status.load(Acquire)).filter(|&status| status != NO_STATUS).unwrap_or(of_child)
     }
 }
 

@@ -6,7 +6,6 @@ mod files;
 mod images;
 mod inspect;
 mod keeper;
-mod lane;
 mod memory;
 mod mpi;
 mod output;
@@ -14,6 +13,7 @@ mod process;
 mod seed;
 mod shadow;
 mod spawn;
+mod stream;
 
 use std::ffi::CString;
 use std::sync::Arc;
@@ -111,7 +111,7 @@ impl Device for Twin {
     }
 
     fn new_lane(&self) -> Result<Box<dyn Lane>> {
-        Ok(Box::new(lane::TwinLane::new(self.process.clone())))
+        Ok(Box::new(stream::TwinStream::new(self.process.clone())))
     }
 
     fn window(&self) -> Window {
@@ -123,9 +123,9 @@ impl Device for Twin {
         self.images.have_changed()
     }
 
-    fn refresh_images(&self, lane: &mut dyn Lane, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
+    fn refresh_images(&self, stream: &mut dyn Lane, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
         mpi::intercept();
-        self.images.refresh(lane.as_own()?, publish)
+        self.images.refresh(stream.as_own()?, publish)
     }
 
     fn kernel(&self, function: HostAddr) -> Result<Option<Kernel>> {

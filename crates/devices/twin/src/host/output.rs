@@ -20,13 +20,8 @@ use sys::PAGE;
 /// More than a run can print.
 const FILE_BYTES: usize = 1 << 56;
 const VIEW_BYTES: usize = 2 * PAGE;
-/// Output that starts with this many zero bytes is missed by a glance, and waits for the next `pass_on_all`.
-const GLANCE_BYTES: usize = 16;
-
-unsafe extern "C" {
-    static stdout: *mut libc::FILE;
-    static stderr: *mut libc::FILE;
-}
+/// Output that starts with this many zero bytes is missed by `has_news`, and waits for the next `pass_on_all`.
+const POLLED_BYTES: usize = 16;
 
 pub struct Output(Mutex<[Spool; 2]>);
 
@@ -63,7 +58,7 @@ impl Output {
         // What the host has printed comes first. Not under the lock, which a thread that holds the stream's may want.
         crate::flush_output();
         // SAFETY: these are the C library's streams. A closed one has no descriptor.
-        let targets = unsafe { [libc::fileno(stdout), libc::fileno(stderr)] };
+        let targets = unsafe { [libc::fileno(crate::stdout), libc::fileno(crate::stderr)] };
         lock(&self.0).iter_mut().zip(targets).try_for_each(|(spool, target)| spool.pass_on(target))
     }
 }
@@ -83,7 +78,7 @@ impl Spool {
 
     #[inline]
     fn has_news(&self) -> bool {
-        let next: *const [u64; GLANCE_BYTES / 8] = self.view.plus(self.cursor as usize % PAGE).as_ptr();
+        let next: *const [u64; POLLED_BYTES / 8] = self.view.plus(self.cursor as usize % PAGE).as_ptr();
         // SAFETY: the view goes on for a page after the cursor's. Bytes that are still arriving are seen next time.
         unsafe { next.read_unaligned() != [0; _] }
     }

@@ -13,17 +13,17 @@ use offload::{Error, Result, lock};
 use super::death::{self, Ending};
 use super::files::{Kept, above_streams};
 use super::inspect::Inspector;
-use super::keeper::Family;
+use super::keeper::Pids;
 use super::memory::Memory;
 use super::output::Output;
 use super::spawn::{audit_library, spawn};
-use crate::device::LAYOUTS_MET;
-use crate::door::{Door, Turns, Words};
-use crate::protocol::{Handover, LANES};
+use crate::channel::{Channel, Endpoint, Words};
+use crate::device::LAYOUTS_COLLIDE;
+use crate::protocol::{Handover, MAILBOXES};
 
 /// How often a sleeping host looks whether its twin is still there.
 const LIFE_CHECK: Duration = Duration::from_millis(25);
-/// Random layouts seldom meet, and never do this many times in a row.
+/// Random layouts seldom collide, and never do this many times in a row.
 const STARTS: usize = 8;
 
 pub struct Process {
@@ -33,11 +33,11 @@ pub struct Process {
     output: Output,
     /// Stays open, because a debugger finds the twin's copy by way of this descriptor.
     _audit_library: Kept,
-    pub family: Family,
+    pub pids: Pids,
     /// There under `ferry check`.
     pub inspector: Option<Inspector>,
     ending: Mutex<Option<Ending>>,
-    lanes: AtomicUsize,
+    mailboxes: AtomicUsize,
     is_stopped: AtomicBool,
 }
 
@@ -62,43 +62,43 @@ impl Process {
                 host: std::process::id().into(),
                 is_watched: offload::events::is_checking().into(),
             };
-            let family = spawn(handover, output.descriptors(), &_audit_library).map_err(cannot)?;
-            let (ending, lanes, is_stopped) = Default::default();
+            let pids = spawn(handover, output.descriptors(), &_audit_library).map_err(cannot)?;
+            let (ending, mailboxes, is_stopped) = Default::default();
             let inspector = None;
             let process =
-                Self { number, memory, socket, output, _audit_library, family, inspector, ending, lanes, is_stopped };
-            match process.receive(&process.memory.control().greeting, &mut Turns::default()) {
+                Self { number, memory, socket, output, _audit_library, pids, inspector, ending, mailboxes, is_stopped };
+            match process.receive(&process.memory.control().greeting, &mut Endpoint::default()) {
                 Ok(_) if handover.is_watched == 0 => return Ok(process),
                 Ok(_) => return Ok(Self { inspector: Some(Inspector::new(&process).map_err(cannot)?), ..process }),
-                Err(_) if process.ending() == Some(Ending::Exited(LAYOUTS_MET)) => memory = process.memory,
+                Err(_) if process.ending() == Some(Ending::Exited(LAYOUTS_COLLIDE)) => memory = process.memory,
                 Err(error) => return Err(error.note("it was starting, and had not run any of the program's regions")),
             }
         }
         Err(cannot(io::Error::other("it has no room for the device's memory")))
     }
 
-    /// Has the twin start a thread for a new lane, and returns the lane's number.
-    pub fn add_lane(&self) -> Result<usize> {
-        let lane = self.lanes.fetch_add(1, Ordering::Relaxed);
-        if lane >= LANES {
+    /// Has the twin start a thread for a new mailbox, and returns the mailbox's number.
+    pub fn add_mailbox(&self) -> Result<usize> {
+        let mailbox = self.mailboxes.fetch_add(1, Ordering::Relaxed);
+        if mailbox >= MAILBOXES {
             return Err(Error::new(format_args!(
-                "more than {LANES} threads have work on device {} (twin) at once",
+                "more than {MAILBOXES} threads have work on device {} (twin) at once",
                 self.number
             )));
         }
         let socket = self.socket.get().map_err(|error| self.failure(error))?;
-        let message = (lane as u32).to_ne_bytes();
+        let message = (mailbox as u32).to_ne_bytes();
         // SAFETY: the message outlives the call. A failure means that the twin has gone, which the first wait reports.
         while unsafe { libc::send(socket.as_raw_fd(), message.as_ptr().cast(), message.len(), libc::MSG_NOSIGNAL) } < 0
             && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
         {}
-        Ok(lane)
+        Ok(mailbox)
     }
 
     /// Waits for a message from the twin, or for its death, and passes on what it has printed until then.
     #[inline]
-    pub fn receive(&self, door: &Door, turns: &mut Turns) -> Result<Words> {
-        let words = door.receive(turns, Some((LIFE_CHECK, &|| self.check_life())))?;
+    pub fn receive(&self, channel: &Channel, endpoint: &mut Endpoint) -> Result<Words> {
+        let words = channel.receive(endpoint, Some((LIFE_CHECK, &|| self.check_life())))?;
         self.output.pass_on().map_err(|error| self.failure(error))?;
         Ok(words)
     }
@@ -106,11 +106,11 @@ impl Process {
     #[cold]
     fn check_life(&self) -> Result<()> {
         let ending = self.ending();
-        // The process is exiting on another thread, and this one has nothing to add.
+        // Another thread has stopped the twin because the process is exiting, which is no error.
         if self.is_stopped.load(Ordering::Acquire) {
             return Ok(());
         }
-        // The twin takes a closed socket for its host's end.
+        // If the program has closed the socket, the twin has ended because of that. Report this cause first.
         self.socket.get().and_then(|_| self.output.pass_on_all()).map_err(|error| self.failure(error))?;
         ending.map_or(Ok(()), |ending| Err(death::explain(self, ending)))
     }
@@ -129,12 +129,12 @@ impl Process {
     fn reap(&self, options: c_int) -> Option<Ending> {
         let mut status = 0;
         // SAFETY: `status` outlives the call.
-        match unsafe { libc::waitpid(self.family.child, &mut status, options | libc::__WALL) } {
+        match unsafe { libc::waitpid(self.pids.child, &mut status, options | libc::__WALL) } {
             0 => None,
             -1 if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted => self.reap(options),
             // The program ignores SIGCHLD, or has collected the status itself.
             -1 => Some(Ending::Unknown),
-            _ => Some(match self.family.twins_status(status) {
+            _ => Some(match self.pids.status_of_twin(status) {
                 status if libc::WIFSIGNALED(status) => Ending::Killed(libc::WTERMSIG(status)),
                 status => Ending::Exited(libc::WEXITSTATUS(status)),
             }),
@@ -147,14 +147,14 @@ impl Process {
         let mut ending = lock(&self.ending);
         *ending = ending.or_else(|| self.reap(libc::WNOHANG)).or_else(|| {
             // SAFETY: the twin was there a moment ago, so the number is not yet another's.
-            unsafe { libc::kill(self.family.twin, libc::SIGKILL) };
+            unsafe { libc::kill(self.pids.twin, libc::SIGKILL) };
             self.reap(0)
         });
         // A program may close every descriptor before it exits.
         _ = self.output.pass_on_all();
     }
 
-    /// A forked child that kept the socket would keep the twin from noticing its host's end.
+    /// A forked child that kept the socket would keep the twin from noticing that its host has exited.
     pub fn abandon(&self) {
         self.socket.close();
     }

@@ -9,7 +9,7 @@ use offload::host_memory;
 use offload::{Error, Result};
 
 use super::elf::Functions;
-use super::lane::TwinLane;
+use super::stream::TwinStream;
 use crate::protocol::{Reply, Request};
 use offload::loaded::Object;
 use sys::PAGE;
@@ -28,15 +28,15 @@ pub struct Shadow {
 
 impl Shadow {
     /// `indirect` is sorted, and pairs the object's functions with the twin's. The twin's object lies `shift` above the host's.
-    pub fn cast(
+    pub fn install(
         &mut self,
         object: &Object,
         shift: usize,
         indirect: &[(HostAddr, DeviceAddr)],
-        lane: &mut TwinLane,
+        stream: &mut TwinStream,
     ) -> Result<()> {
         if !indirect.is_empty() {
-            self.cast_code(object, indirect, lane)?;
+            self.install_jumps(object, indirect, stream)?;
         }
         for (range, _) in object.segments(libc::PT_GNU_RELRO) {
             if range.len > 0 && (range.len <= MOST_NEEDLESS_BYTES || !indirect.is_empty()) {
@@ -54,16 +54,21 @@ impl Shadow {
                         *word = pointer.wrapping_add(shift).to_ne_bytes();
                     }
                 }
-                if !self.place(pages, &bytes, libc::PROT_READ, lane)? && !indirect.is_empty() {
-                    return Err(layouts_met());
+                if !self.map(pages, &bytes, libc::PROT_READ, stream)? && !indirect.is_empty() {
+                    return Err(layouts_collide());
                 }
             }
         }
         Ok(())
     }
 
-    fn cast_code(&mut self, object: &Object, indirect: &[(HostAddr, DeviceAddr)], lane: &mut TwinLane) -> Result<()> {
-        let trampolines = self.place_trampolines(object, indirect, lane)?;
+    fn install_jumps(
+        &mut self,
+        object: &Object,
+        indirect: &[(HostAddr, DeviceAddr)],
+        stream: &mut TwinStream,
+    ) -> Result<()> {
+        let trampolines = self.map_trampolines(object, indirect, stream)?;
         let functions = Functions::of(object);
         let reach = |function: HostAddr| whole_pages(function.span(NEAR_JUMP_BYTES));
         let mut index = 0;
@@ -81,24 +86,24 @@ impl Shadow {
                 }
                 index += 1;
             }
-            if !self.place(pages, &code, libc::PROT_READ | libc::PROT_EXEC, lane)? {
-                return Err(layouts_met());
+            if !self.map(pages, &code, libc::PROT_READ | libc::PROT_EXEC, stream)? {
+                return Err(layouts_collide());
             }
         }
         Ok(())
     }
 
     /// The twin's functions are too far away for a short jump, so each goes through a long one below the object.
-    fn place_trampolines(
+    fn map_trampolines(
         &mut self,
         object: &Object,
         indirect: &[(HostAddr, DeviceAddr)],
-        lane: &mut TwinLane,
+        stream: &mut TwinStream,
     ) -> Result<Option<HostAddr>> {
         let code: Vec<u8> = indirect.iter().flat_map(|(_, own)| jumps::far_jump(own.0)).collect();
         for step in 1..=16 {
             let pages = whole_pages(object.extent().start.minus(step * TRAMPOLINE_SEARCH_STEP).span(code.len()));
-            if self.place(pages, &code, libc::PROT_READ | libc::PROT_EXEC, lane)? {
+            if self.map(pages, &code, libc::PROT_READ | libc::PROT_EXEC, stream)? {
                 return Ok(Some(pages.start));
             }
         }
@@ -106,20 +111,26 @@ impl Shadow {
     }
 
     /// False if the twin has something there.
-    fn place(&mut self, pages: HostRange, bytes: &[u8], protection: libc::c_int, lane: &mut TwinLane) -> Result<bool> {
+    fn map(
+        &mut self,
+        pages: HostRange,
+        bytes: &[u8],
+        protection: libc::c_int,
+        stream: &mut TwinStream,
+    ) -> Result<bool> {
         let (start, len) = (pages.start.0 as u64, pages.len as u64);
-        if !matches!(lane.ask(Request::Map { start, len })?, Reply::Done { .. }) {
+        if !matches!(stream.ask(Request::Map { start, len })?, Reply::Done { .. }) {
             return Ok(false);
         }
         self.pages.push(pages);
-        lane.write(pages.start.untranslated(), bytes)?;
-        lane.demand(Request::Protect { start, len, protection: protection as u64 }).map(|()| true)
+        stream.write(pages.start.untranslated(), bytes)?;
+        stream.demand(Request::Protect { start, len, protection: protection as u64 }).map(|()| true)
     }
 
-    pub fn lift(self, lane: &mut TwinLane) -> Result<()> {
+    pub fn remove(self, stream: &mut TwinStream) -> Result<()> {
         self.pages
             .iter()
-            .try_for_each(|pages| lane.demand(Request::Unmap { start: pages.start.0 as u64, len: pages.len as u64 }))
+            .try_for_each(|pages| stream.demand(Request::Unmap { start: pages.start.0 as u64, len: pages.len as u64 }))
     }
 }
 
@@ -127,6 +138,6 @@ fn whole_pages(range: HostRange) -> HostRange {
     HostRange::between(HostAddr(range.start.0 & !(PAGE - 1)), HostAddr(range.end().0.next_multiple_of(PAGE)))
 }
 
-fn layouts_met() -> Error {
+fn layouts_collide() -> Error {
     Error::new("the twin has memory of its own where the host has `indirect` functions").help("run the program again")
 }

@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use super::files::{self, Kept};
-use super::keeper::Family;
+use super::keeper::Pids;
 use crate::protocol::{HANDOVER_VARIABLE, Handover};
 use offload::loaded::{self, Object};
 
@@ -19,7 +19,7 @@ pub fn audit_library() -> io::Result<Kept> {
 }
 
 /// Starts the executable through its loader, which then places it among the libraries, far from where the host has it.
-pub fn spawn(handover: Handover, output: [RawFd; 2], audit_library: &Kept) -> io::Result<Family> {
+pub fn spawn(handover: Handover, output: [RawFd; 2], audit_library: &Kept) -> io::Result<Pids> {
     let objects = loaded::objects();
     let path_of = |object: Option<&Object>, what: &str| {
         let path = object.and_then(Object::path).filter(|path| path.exists());
@@ -38,7 +38,8 @@ pub fn spawn(handover: Handover, output: [RawFd; 2], audit_library: &Kept) -> io
     for sanitizer in &sanitizers {
         preload.extend([sanitizer.name.as_os_str(), ":".as_ref()]);
     }
-    // The loader would misread some paths. But gdb takes this other name for a descriptor of its own, and hangs.
+    // `LD_PRELOAD` cannot hold a path with these characters, so the library then goes by its descriptor. That is not
+    // the rule, because gdb would open its own descriptor of that number, and hang.
     let is_plain = !library_path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte));
     preload.push(if is_plain { library_path } else { format!("/proc/self/fd/{}", library.as_raw_fd()).into() });
     let own = [
@@ -47,23 +48,23 @@ pub fn spawn(handover: Handover, output: [RawFd; 2], audit_library: &Kept) -> io
         ("LD_AUDIT", before_inherited("LD_AUDIT", name_for_twin(audit_library)?)),
         ("GLIBC_TUNABLES", before_inherited("GLIBC_TUNABLES", room_for_static_tls(&objects))),
         ("GFORTRAN_UNBUFFERED_PRECONNECTED", "y".into()),
-        // A Fortran main program switches this on, and the twin runs none.
+        // A Fortran main program would switch this on, but the twin runs no main program.
         ("GFORTRAN_ERROR_BACKTRACE", std::env::var_os("GFORTRAN_ERROR_BACKTRACE").unwrap_or("y".into())),
     ];
     let inherited = std::env::vars_os().filter(|(name, _)| own.iter().all(|(own, _)| name != own));
     let variables = inherited.chain(own.iter().map(|(name, value)| (name.into(), value.clone())));
     let environment = variables.map(|(name, value)| [name, value].join("=".as_ref()));
 
-    // gdb finds no symbols in a program that the loader has started.
-    let loader = (is_through_loader() || !is_debugged()).then(|| loader.into());
+    // gdb finds no symbols in a program that the loader has started, and cannot follow the twin through a keeper.
+    let is_debugged = is_debugged();
+    let loader = (is_through_loader() || !is_debugged).then(|| loader.into());
     let arguments = loader.into_iter().chain(library_path_option()).chain([executable.into()]);
     let files =
         [handover.memory_fd as RawFd, handover.socket_fd as RawFd, library.as_raw_fd(), audit_library.as_raw_fd()];
     let (arguments, environment) = (c_strings(arguments), c_strings(environment));
     let spawn = || spawn_with(&arguments, &environment, files, output);
-    // gdb cannot follow the twin through a keeper.
-    let start = || if is_debugged() { Family::without_keeper(&spawn) } else { Family::start(&spawn) };
-    // A sanitizer dictates the layout.
+    let start = || if is_debugged { Pids::without_keeper(&spawn) } else { Pids::start(&spawn) };
+    // A sanitizer works only with the usual layout of the address space.
     if sanitizers.is_empty() { with_other_layout(start) } else { start() }
 }
 
@@ -72,7 +73,7 @@ fn before_inherited(variable: &str, mut list: OsString) -> OsString {
     list
 }
 
-/// By way of the host's descriptor, since gdb would take the twin's for its own. A host that is not dumpable hides its.
+/// A path for the descriptor that gdb can open too, which `/proc/self` is not. Only a dumpable process can offer one.
 fn name_for_twin(file: &Kept) -> io::Result<OsString> {
     // SAFETY: only reads a flag.
     let is_dumpable = unsafe { libc::prctl(libc::PR_GET_DUMPABLE) } == 1;
@@ -110,8 +111,8 @@ fn library_path_option() -> Vec<OsString> {
     words.take(2).map(|word| OsStr::from_bytes(word).into()).collect()
 }
 
-/// Has children of this thread fill their address space from the other end than this process does, and at random even
-/// under a debugger. Where the system refuses, chance alone keeps the two apart.
+/// Makes the child that `start` creates fill its address space from the opposite end, and at random even under a
+/// debugger, so that the host's addresses are free there. If the system refuses, the two layouts are merely random.
 fn with_other_layout<T>(start: impl FnOnce() -> T) -> T {
     const QUERY: libc::c_ulong = 0xffff_ffff;
     // SAFETY: the flags take effect only at an `exec`, and are this thread's own.

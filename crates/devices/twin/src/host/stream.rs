@@ -10,26 +10,26 @@ use offload::{Error, Result};
 
 use super::inspect::Inspector;
 use super::process::Process;
-use crate::door::Turns;
+use crate::channel::Endpoint;
 use crate::protocol::{BUFFER_BYTES, Mailbox, Reply, Request};
 
-pub struct TwinLane {
+pub struct TwinStream {
     process: Arc<Process>,
-    /// Taken at the first request. A lane that only moves mapped data needs no thread in the twin.
+    /// Taken at the first request. A stream that only moves mapped data needs no thread in the twin.
     number: Option<usize>,
-    turns: Turns,
+    endpoint: Endpoint,
 }
 
-impl TwinLane {
+impl TwinStream {
     pub fn new(process: Arc<Process>) -> Self {
-        Self { process, number: None, turns: Turns::default() }
+        Self { process, number: None, endpoint: Endpoint::default() }
     }
 
     #[inline]
     fn number(&mut self) -> Result<usize> {
         match self.number {
             Some(number) => Ok(number),
-            None => Ok(*self.number.insert(self.process.add_lane()?)),
+            None => Ok(*self.number.insert(self.process.add_mailbox()?)),
         }
     }
 
@@ -43,8 +43,8 @@ impl TwinLane {
     pub fn ask(&mut self, request: Request) -> Result<Reply> {
         let number = self.number()?;
         let mailbox = &self.process.memory.control().mailboxes[number];
-        mailbox.request.send(&mut self.turns, request.encode());
-        let words = self.process.receive(&mailbox.reply, &mut self.turns)?;
+        mailbox.request.send(&mut self.endpoint, request.encode());
+        let words = self.process.receive(&mailbox.reply, &mut self.endpoint)?;
         Reply::decode(words).ok_or_else(|| self.error("device code has written over the runtime's own memory"))
     }
 
@@ -105,7 +105,7 @@ impl TwinLane {
     }
 }
 
-impl Transfer for TwinLane {
+impl Transfer for TwinStream {
     #[inline]
     unsafe fn upload(&mut self, to: DeviceAddr, from: HostRange) -> Result<()> {
         let copy = |target: *mut u8, done, len| {
@@ -116,9 +116,9 @@ impl Transfer for TwinLane {
             copy(window.as_ptr(), 0, from.len);
             return Ok(());
         }
-        self.each_piece(from.len, |lane, buffer, done, len| {
+        self.each_piece(from.len, |stream, buffer, done, len| {
             copy(buffer, done, len);
-            lane.demand(Request::Write { to: to.plus(done).0, len: len as u64 })
+            stream.demand(Request::Write { to: to.plus(done).0, len: len as u64 })
         })
     }
 
@@ -132,8 +132,8 @@ impl Transfer for TwinLane {
             copy(window.as_ptr(), 0, to.len);
             return Ok(());
         }
-        self.each_piece(to.len, |lane, buffer, done, len| {
-            lane.demand(Request::Read { from: from.plus(done).0, len: len as u64 })?;
+        self.each_piece(to.len, |stream, buffer, done, len| {
+            stream.demand(Request::Read { from: from.plus(done).0, len: len as u64 })?;
             copy(buffer, done, len);
             Ok(())
         })
@@ -151,15 +151,15 @@ impl Transfer for TwinLane {
     }
 }
 
-impl Lane for TwinLane {
+impl Lane for TwinStream {
     fn copy(&mut self, to: DeviceAddr, from: DeviceAddr, len: usize) -> Result<()> {
         if let Some(window) = self.process.memory.window_on(from, len) {
             // SAFETY: the window stays mapped.
             return unsafe { self.upload(to, window.span(len)) };
         }
-        self.each_piece(len, |lane, _, done, len| {
-            lane.demand(Request::Read { from: from.plus(done).0, len: len as u64 })?;
-            lane.demand(Request::Write { to: to.plus(done).0, len: len as u64 })
+        self.each_piece(len, |stream, _, done, len| {
+            stream.demand(Request::Read { from: from.plus(done).0, len: len as u64 })?;
+            stream.demand(Request::Write { to: to.plus(done).0, len: len as u64 })
         })
     }
 
