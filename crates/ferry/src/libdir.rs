@@ -7,6 +7,8 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::process::geteuid;
 
 pub const REDIRECT: &str = "libferry-redirect.so";
 const LIBGOMP: &str = "libgomp.so.1";
@@ -28,7 +30,7 @@ impl Libdir {
     pub fn unpack() -> Result<Libdir> {
         let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-        let temporary = |folder: PathBuf| folder.join(format!("ferry-{}", user()));
+        let temporary = |folder: PathBuf| folder.join(format!("ferry-{}", geteuid().as_raw()));
         let bases = [
             cache.map(|cache| cache.join("ferry/lib")),
             variable("TMPDIR").map(temporary),
@@ -54,8 +56,12 @@ impl Libdir {
         DirBuilder::new().recursive(true).mode(0o700).create(base)?;
         // Whoever can write here can run code as the user.
         let metadata = base.symlink_metadata()?;
-        ensure!(metadata.is_dir() && metadata.uid() == user() && metadata.mode() & 0o022 == 0, "it is not private");
-        ensure!(allows_code(base), "its file system is mounted noexec");
+        ensure!(
+            metadata.is_dir() && metadata.uid() == geteuid().as_raw() && metadata.mode() & 0o022 == 0,
+            "it is not private"
+        );
+        let is_noexec = statvfs(base).is_ok_and(|status| status.f_flag.contains(StatVfsMountFlags::NOEXEC));
+        ensure!(!is_noexec, "its file system is mounted noexec");
 
         let folder = base.join(concat!(env!("CARGO_PKG_VERSION"), "-", env!("FERRY_LIBRARIES_HASH")));
         for (name, bytes) in FILES {
@@ -96,19 +102,4 @@ fn provide(
     let new = scratch.path().join("new");
     create(&new)?;
     if fs::hard_link(&new, path).is_ok() || is_whole(path) { Ok(()) } else { fs::rename(new, path) }
-}
-
-fn user() -> u32 {
-    // SAFETY: geteuid has no preconditions.
-    unsafe { libc::geteuid() }
-}
-
-fn allows_code(folder: &Path) -> bool {
-    let path = [folder.as_os_str().as_bytes(), b"\0"].concat();
-    let mut status = std::mem::MaybeUninit::<libc::statvfs>::uninit();
-    // SAFETY: `path` ends in a zero, and `status` is read only after statvfs has filled it.
-    unsafe {
-        libc::statvfs(path.as_ptr().cast(), status.as_mut_ptr()) != 0
-            || status.assume_init().f_flag & libc::ST_NOEXEC == 0
-    }
 }

@@ -1,15 +1,16 @@
 //! The files that the command writes: named for each rank of a job, and never seen half written.
 
-use std::ffi::{CString, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use report::job::Rank;
+use rustix::fs::{AtFlags, CWD, MemfdFlags, linkat, memfd_create};
 use tempfile::NamedTempFile;
 
 pub struct Output(PathBuf);
@@ -23,11 +24,7 @@ enum Draft {
 
 /// A file that neither a full disk can cut short nor a kill leave behind.
 pub fn in_memory() -> io::Result<File> {
-    // SAFETY: the name is a C string, and the descriptor is new.
-    unsafe {
-        let fd = libc::memfd_create(c"ferry".as_ptr(), libc::MFD_CLOEXEC);
-        if fd < 0 { Err(io::Error::last_os_error()) } else { Ok(File::from_raw_fd(fd)) }
-    }
+    Ok(memfd_create("ferry", MemfdFlags::CLOEXEC)?.into())
 }
 
 /// The name by which any of the user's processes can open `file`, for as long as this one has it.
@@ -71,14 +68,7 @@ impl Output {
 
     /// A link cannot replace a file, so one that is there already is replaced by way of another name.
     fn give_name(&self, file: &File) -> io::Result<()> {
-        let link = |name: &Path| {
-            let [from, to] = [&path_of(file), name].map(|path| CString::new(path.as_os_str().as_bytes()));
-            // SAFETY: both names outlive the call.
-            let status = unsafe {
-                libc::linkat(libc::AT_FDCWD, from?.as_ptr(), libc::AT_FDCWD, to?.as_ptr(), libc::AT_SYMLINK_FOLLOW)
-            };
-            if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
-        };
+        let link = |name: &Path| Ok(linkat(CWD, path_of(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?);
         link(&self.0).or_else(|_| Ok(tempfile::Builder::new().make_in(self.folder(), link)?.persist(&self.0)?))
     }
 

@@ -34,16 +34,9 @@ impl Language {
 }
 
 /// The compiler's messages about a program that it rejected.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("does not build:\n{0}")]
 pub struct CompileError(pub String);
-
-impl std::fmt::Display for CompileError {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "does not build:\n{}", self.0)
-    }
-}
-
-impl std::error::Error for CompileError {}
 
 /// One run of the compiler. Paths in flags must be absolute, and include folders written as `-IFOLDER`.
 #[derive(Clone)]

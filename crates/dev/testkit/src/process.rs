@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, pidfd_open};
 
 /// Output past this is dropped: a runaway test must not exhaust the harness's memory.
 const MAX_OUTPUT: u64 = 16 << 20;
@@ -79,33 +80,24 @@ fn run(command: &mut Command, stdout: File, limit: Duration) -> Result<Outcome> 
     unsafe {
         command.pre_exec(|| {
             // In its own group the child misses the terminal's Ctrl-C, so it ends with the harness instead.
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-            libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-            Ok(())
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            Ok(process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?)
         });
     }
     let start = Instant::now();
     let mut child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
     let ended = ends_by(&child, start + limit);
     let elapsed = start.elapsed();
-    // SAFETY: the child is not reaped yet, so its id still names the group that it leads.
-    unsafe { libc::kill(-(child.id() as i32), libc::SIGKILL) };
+    // The child is not reaped yet, so its id still names the group that it leads.
+    _ = process::kill_process_group(Pid::from_child(&child), Signal::KILL);
     let status = child.wait()?;
     Ok(Outcome { status: ended?.then_some(status), stdout: text_of(stdout)?, stderr: String::new(), elapsed })
 }
 
-fn ends_by(child: &Child, deadline: Instant) -> io::Result<bool> {
+fn ends_by(child: &Child, deadline: Instant) -> Result<bool> {
     let fd = pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
-    loop {
-        let left = deadline.saturating_duration_since(Instant::now()).as_millis().try_into().unwrap_or(i32::MAX);
-        let mut entry = libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-        // SAFETY: `entry` is one valid pollfd.
-        match unsafe { libc::poll(&mut entry, 1, left) } {
-            -1 if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted => {}
-            -1 => return Err(io::Error::last_os_error()),
-            ready => return Ok(ready == 1),
-        }
-    }
+    let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()))?;
+    Ok(retry_on_intr(|| poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&left)))? == 1)
 }
 
 fn text_of(mut file: File) -> io::Result<String> {

@@ -84,45 +84,39 @@ mod tests {
     use super::*;
     use std::os::unix::fs::PermissionsExt;
 
-    fn with_folder(name: &str, test: impl FnOnce(&Path)) {
-        let folder = std::env::temp_dir().join(format!("ferry-cache-{name}-{}", std::process::id()));
-        test(&folder);
-        fs::remove_dir_all(folder).unwrap();
-    }
-
     #[test]
     fn a_damaged_file_is_a_miss() {
-        with_folder("damage", |folder| {
-            let slot = Slot::in_folder(folder, "key").unwrap();
-            slot.write(b"linked image");
-            assert_eq!(slot.read().unwrap(), b"linked image");
-            assert_eq!(Slot::in_folder(folder, "other key").unwrap().read(), None);
-            let whole = fs::read(&slot.0).unwrap();
-            for damaged in [&whole[1..], &whole[..whole.len() - 1], &[]] {
-                fs::write(&slot.0, damaged).unwrap();
-                assert_eq!(slot.read(), None);
-            }
-        });
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = &scratch.path().join("images");
+        let slot = Slot::in_folder(folder, "key").unwrap();
+        slot.write(b"linked image");
+        assert_eq!(slot.read().unwrap(), b"linked image");
+        assert_eq!(Slot::in_folder(folder, "other key").unwrap().read(), None);
+        let whole = fs::read(&slot.0).unwrap();
+        for damaged in [&whole[1..], &whole[..whole.len() - 1], &[]] {
+            fs::write(&slot.0, damaged).unwrap();
+            assert_eq!(slot.read(), None);
+        }
     }
 
     #[test]
     fn readers_see_whole_files_while_others_write() {
-        with_folder("writers", |folder| {
-            let slot = &Slot::in_folder(folder, "key").unwrap();
-            slot.write(&[0; 50_000]);
-            std::thread::scope(|scope| {
-                (1..4).for_each(|byte| _ = scope.spawn(move || (0..30).for_each(|_| slot.write(&[byte; 50_000]))));
-                (0..100).for_each(|_| assert_eq!(slot.read().map(|image| image.len()), Some(50_000)));
-            });
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = &scratch.path().join("images");
+        let slot = &Slot::in_folder(folder, "key").unwrap();
+        slot.write(&[0; 50_000]);
+        std::thread::scope(|scope| {
+            (1..4).for_each(|byte| _ = scope.spawn(move || (0..30).for_each(|_| slot.write(&[byte; 50_000]))));
+            (0..100).for_each(|_| assert_eq!(slot.read().map(|image| image.len()), Some(50_000)));
         });
     }
 
     #[test]
     fn a_folder_that_others_can_write_to_is_not_used() {
-        with_folder("shared", |folder| {
-            fs::create_dir(folder).unwrap();
-            fs::set_permissions(folder, fs::Permissions::from_mode(0o777)).unwrap();
-            assert!(Slot::in_folder(folder, "key").is_none());
-        });
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = &scratch.path().join("images");
+        fs::create_dir(folder).unwrap();
+        fs::set_permissions(folder, fs::Permissions::from_mode(0o777)).unwrap();
+        assert!(Slot::in_folder(folder, "key").is_none());
     }
 }

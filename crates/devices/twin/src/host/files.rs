@@ -1,15 +1,12 @@
 //! The descriptors that the host opens for a twin.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::CStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 
-fn owned(result: c_int) -> io::Result<OwnedFd> {
-    // SAFETY: the callers pass the result of a call that makes a descriptor.
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(unsafe { OwnedFd::from_raw_fd(result) }) }
-}
+use rustix::fs::{MemfdFlags, memfd_create};
 
 /// Moves a descriptor off the number of a standard stream that the program has closed, and may yet write to or reopen.
 pub fn above_streams(file: impl Into<OwnedFd>) -> io::Result<File> {
@@ -17,13 +14,11 @@ pub fn above_streams(file: impl Into<OwnedFd>) -> io::Result<File> {
     if file.as_raw_fd() > libc::STDERR_FILENO {
         return Ok(file.into());
     }
-    // SAFETY: duplicates an open descriptor.
-    owned(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_DUPFD_CLOEXEC, libc::STDERR_FILENO + 1) }).map(File::from)
+    Ok(rustix::io::fcntl_dupfd_cloexec(file, libc::STDERR_FILENO + 1)?.into())
 }
 
 pub fn in_memory(name: &CStr) -> io::Result<File> {
-    // SAFETY: the name is a C string.
-    above_streams(owned(unsafe { libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING) })?)
+    above_streams(memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?)
 }
 
 /// A descriptor that stays open while the program runs. The program may close it and give its number to a file of its

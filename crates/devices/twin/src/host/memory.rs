@@ -1,6 +1,5 @@
 //! The memory file. The host reaches the twin's data through its own mapping of it, so a transfer is one `memcpy`.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Mutex;
@@ -10,6 +9,8 @@ use offload::lock;
 use offload::window::Window;
 
 use crate::protocol::Control;
+use rangemap::RangeSet;
+use rustix::process::{Resource, getrlimit};
 use sys::PAGE;
 
 /// Far from where the kernel puts anything, so that a device address is recognisable and means nothing on the host.
@@ -31,8 +32,7 @@ pub struct Memory {
     window: HostRange,
     /// Where the twin has the file. The host keeps these addresses inaccessible.
     base: DeviceAddr,
-    /// Free ranges by their start.
-    free: Mutex<BTreeMap<DeviceAddr, u64>>,
+    free: Mutex<RangeSet<DeviceAddr>>,
 }
 
 impl Memory {
@@ -41,7 +41,7 @@ impl Memory {
     pub fn new(number: usize) -> io::Result<(Self, OwnedFd)> {
         let file = OwnedFd::from(super::files::in_memory(c"ferry-twin")?);
         let mut data = (capacity() as usize).saturating_mul(2).saturating_add(1 << 30).min(ZONE_BYTES - DATA_OFFSET);
-        data = data.min(limit(libc::RLIMIT_AS) / 4).min(limit(libc::RLIMIT_FSIZE).saturating_sub(DATA_OFFSET));
+        data = data.min(limit(Resource::As) / 4).min(limit(Resource::Fsize).saturating_sub(DATA_OFFSET));
         loop {
             if data < LEAST_DATA_BYTES {
                 return Err(io::Error::other(
@@ -58,12 +58,11 @@ impl Memory {
     fn map(file: &OwnedFd, number: usize, len: usize) -> io::Result<Self> {
         let (zone, fd) = (HostAddr(FIRST_ZONE + number * ZONE_BYTES), file.as_raw_fd());
         let unbacked = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        rustix::fs::ftruncate(file, len as u64)?;
         // SAFETY: both mappings are new, and the address is only a hint.
         unsafe {
-            let window = match libc::ftruncate(fd, len as libc::off_t) {
-                0 => libc::mmap(std::ptr::null_mut(), len, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED, fd, 0),
-                _ => libc::MAP_FAILED,
-            };
+            let window =
+                libc::mmap(std::ptr::null_mut(), len, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED, fd, 0);
             if window == libc::MAP_FAILED {
                 return Err(io::Error::last_os_error());
             }
@@ -77,7 +76,7 @@ impl Memory {
             libc::madvise(window, len, libc::MADV_DONTDUMP);
             libc::madvise(window, len, libc::MADV_DONTFORK);
             let base = DeviceAddr::of(base);
-            let free = Mutex::new(BTreeMap::from([(base.plus(DATA_OFFSET), (len - DATA_OFFSET) as u64)]));
+            let free = Mutex::new(RangeSet::from([base.plus(DATA_OFFSET)..base.plus(len)]));
             Ok(Self { window: HostAddr::of(window).span(len), base, free })
         }
     }
@@ -110,13 +109,10 @@ impl Memory {
     }
 
     pub fn allocate(&self, len: u64) -> Option<DeviceAddr> {
-        let len = len.checked_next_multiple_of(PAGE as u64)?;
+        let len = len.max(1).checked_next_multiple_of(PAGE as u64)?;
         let mut free = lock(&self.free);
-        let (&start, &room) = free.iter().find(|&(_, &room)| room >= len)?;
-        free.remove(&start);
-        if room > len {
-            free.insert(start.plus(len as usize), room - len);
-        }
+        let start = free.iter().find(|room| room.end.0 - room.start.0 >= len)?.start;
+        free.remove(start..start.plus(len as usize));
         Some(start)
     }
 
@@ -135,21 +131,10 @@ impl Memory {
 
     pub fn release(&self, block: Block) {
         self.discard(block);
-        let (mut start, mut len) = (block.base, block.len.next_multiple_of(PAGE as u64));
-        let mut free = lock(&self.free);
-        len += free.remove(&start.plus(len as usize)).unwrap_or(0);
-        if let Some((&before, &room)) =
-            free.range(..start).next_back().filter(|&(before, &room)| before.plus(room as usize) == start)
-        {
-            (start, len) = (before, len + room);
-        }
-        free.insert(start, len);
+        lock(&self.free).insert(block.base..block.base.plus((block.len as usize).max(1).next_multiple_of(PAGE)));
     }
 }
 
-pub fn limit(resource: libc::__rlimit_resource_t) -> usize {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: the record outlives the call.
-    unsafe { libc::getrlimit(resource, &mut limit) };
-    limit.rlim_cur as usize
+pub fn limit(resource: Resource) -> usize {
+    getrlimit(resource).current.map_or(usize::MAX, |bytes| bytes as usize)
 }

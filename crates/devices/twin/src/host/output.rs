@@ -65,10 +65,10 @@ impl Output {
 
 impl Spool {
     fn new(name: &CStr) -> io::Result<Self> {
-        let (file, len) = (files::in_memory(name)?, FILE_BYTES.min(limit(libc::RLIMIT_FSIZE)) as u64);
+        let (file, len) = (files::in_memory(name)?, FILE_BYTES.min(limit(rustix::process::Resource::Fsize)) as u64);
         file.set_len(len)?;
-        // SAFETY: only sets a flag, so that the view cannot lose its pages.
-        unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, libc::F_SEAL_SHRINK) };
+        // So that the view cannot lose its pages.
+        _ = rustix::fs::fcntl_add_seals(&file, rustix::fs::SealFlags::SHRINK);
         // The kernel keeps threads from writing at the same position only in a file that was opened by name.
         let file = File::options().read(true).write(true).open(format!("/proc/thread-self/fd/{}", file.as_raw_fd()))?;
         let mut spool = Self { file: Kept::new(files::above_streams(file)?)?, len, cursor: 0, view: HostAddr(0) };

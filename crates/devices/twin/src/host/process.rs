@@ -88,10 +88,8 @@ impl Process {
         }
         let socket = self.socket.get().map_err(|error| self.failure(error))?;
         let message = (mailbox as u32).to_ne_bytes();
-        // SAFETY: the message outlives the call. A failure means that the twin has gone, which the first wait reports.
-        while unsafe { libc::send(socket.as_raw_fd(), message.as_ptr().cast(), message.len(), libc::MSG_NOSIGNAL) } < 0
-            && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
-        {}
+        // A failure means that the twin has gone, which the first wait reports.
+        _ = rustix::io::retry_on_intr(|| rustix::net::send(socket, &message, rustix::net::SendFlags::NOSIGNAL));
         Ok(mailbox)
     }
 

@@ -5,7 +5,6 @@ use super::team;
 use super::thread::Thread;
 use crate::settings::format::{FORMAT_SYNTAX, expand};
 use crate::settings::{self, runs};
-use std::ffi::CStr;
 use sys::cpus;
 use sys::diagnostics::{self, fatal};
 
@@ -18,7 +17,7 @@ fn value_of(field: u8) -> String {
         b'n' => team::thread_number().to_string(),
         b'N' => team::size().to_string(),
         b'a' => parent_number(),
-        b'H' => host_name(),
+        b'H' => rustix::system::uname().nodename().to_string_lossy().into(),
         b'P' => std::process::id().to_string(),
         // SAFETY: `pthread_self` has no precondition.
         b'i' => format!("{:#x}", unsafe { libc::pthread_self() }),
@@ -28,13 +27,6 @@ fn value_of(field: u8) -> String {
 
 fn parent_number() -> String {
     team::level().checked_sub(1).and_then(team::ancestor).map_or("-1".into(), |parent| parent.number.to_string())
-}
-
-fn host_name() -> String {
-    let mut name = [0u8; 256];
-    // SAFETY: the length leaves the buffer's last zero alone.
-    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
-    CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into()
 }
 
 fn processors() -> String {
