@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         libc::Elf64_Phdr { p_type, p_flags: libc::PF_X, p_offset, p_vaddr, p_paddr, p_filesz, p_memsz, p_align }
     };
     let headers = [libc::PT_LOAD, libc::PT_GNU_EH_FRAME].map(header).into();
-    let functions = elf::Functions::of(&offload::loaded::Object { name: "".into(), bias: all.start.0, headers });
+    let functions = elf::Functions::of(&sys::loaded::Object { name: "".into(), bias: all.start.0, headers });
     let initialisers: Vec<HostAddr> = bytes.iter().rev().take(4).map(|&offset| all.start.plus(offset.into())).collect();
     let table = HostAddr::of(initialisers.as_ptr()).span(size_of_val(&initialisers[..]));
     let found = seed::dynamically_initialised(table, all, &functions, &[all], all.start.0);

@@ -13,7 +13,7 @@ use report::journal;
 use report::profile::{self, Profile};
 
 use crate::check::{self, Verdict};
-use crate::places::Places;
+use crate::locations::Locations;
 use crate::profile::{Forms, Recording};
 use crate::{inputs, show};
 
@@ -35,7 +35,7 @@ enum Saved {
     Nothing,
 }
 
-fn read(path: &Path, places: &mut Places) -> Result<Saved> {
+fn read(path: &Path, places: &mut Locations) -> Result<Saved> {
     let mut file = BufReader::new(std::fs::File::open(path)?);
     let start = file.fill_buf()?;
     if start.starts_with(&journal::MAGIC) {
@@ -89,7 +89,7 @@ impl Merge {
     pub fn run(self) -> Result<ExitCode> {
         let (inputs, outputs) = (self.inputs(), self.forms.open()?);
         inputs::ensure_kept(&inputs, outputs.files())?;
-        let mut places = Places::default();
+        let mut places = Locations::default();
         let (mut reports, mut profile, mut recordings, mut tables) = (Vec::new(), Profile::default(), Vec::new(), 0);
         for path in &inputs {
             match read(path, &mut places).with_context(|| format!("cannot use {}", path.display()))? {

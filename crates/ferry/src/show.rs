@@ -3,10 +3,10 @@
 use std::io::Write;
 
 use annotate_snippets::{AnnotationKind, Group, Origin, Snippet};
-use report::findings::Place;
+use report::findings::SourceLocation;
 use report::path;
 
-use crate::places::Places;
+use crate::locations::Locations;
 
 /// In one piece, so that the ranks of a job do not interleave.
 pub fn to_stderr(text: &str) {
@@ -44,7 +44,7 @@ pub fn file_name(path: &str) -> String {
 }
 
 /// `file:line`, or else `object+offset`, with the path as `shorten` leaves it.
-pub fn spot(place: &Place, shorten: fn(&str) -> String) -> String {
+pub fn spot(place: &SourceLocation, shorten: fn(&str) -> String) -> String {
     match place.spot() {
         (Some(file), Some(line), _) => format!("{}:{line}", shorten(file)),
         (Some(object), _, address) => format!("{}+{:#x}", shorten(object), address.unwrap_or(0)),
@@ -52,7 +52,12 @@ pub fn spot(place: &Place, shorten: fn(&str) -> String) -> String {
     }
 }
 
-pub fn with_place<'a>(group: Group<'a>, place: &Place, kind: AnnotationKind, places: &mut Places) -> Group<'a> {
+pub fn with_place<'a>(
+    group: Group<'a>,
+    place: &SourceLocation,
+    kind: AnnotationKind,
+    places: &mut Locations,
+) -> Group<'a> {
     match (&place.file, place.line, places.line(place)) {
         (Some(file), Some(line), Some(text)) => {
             let code = text.len() - text.trim_start().len()..text.len();

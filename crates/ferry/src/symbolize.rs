@@ -10,7 +10,7 @@ use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol, SymbolKind};
 
 #[derive(Default)]
-pub struct Place {
+pub struct Symbol {
     pub function: Option<String>,
     pub line: Option<(String, u32)>,
 }
@@ -27,15 +27,15 @@ impl Symbols {
     }
 
     /// `address` is a link-time virtual address. In inlined code, the place is the innermost.
-    pub fn place(&self, address: u64) -> Place {
+    pub fn place(&self, address: u64) -> Symbol {
         self.places(address).swap_remove(0)
     }
 
     /// One place for each function that is inlined at `address`, innermost first. There is always one.
-    pub fn places(&self, address: u64) -> Vec<Place> {
+    pub fn places(&self, address: u64) -> Vec<Symbol> {
         let symbol = || self.loader.find_symbol(address).map(|name| demangled(name).into_owned());
         let mut frames = self.loader.find_frames(address).ok();
-        let places = std::iter::from_fn(|| frames.as_mut()?.next().ok()?).map(|frame| Place {
+        let places = std::iter::from_fn(|| frames.as_mut()?.next().ok()?).map(|frame| Symbol {
             function: frame
                 .function
                 .as_ref()
@@ -46,7 +46,7 @@ impl Symbols {
         });
         Some(places.collect::<Vec<_>>())
             .filter(|places| !places.is_empty())
-            .unwrap_or_else(|| vec![Place { function: symbol(), line: None }])
+            .unwrap_or_else(|| vec![Symbol { function: symbol(), line: None }])
     }
 
     /// The name of the static variable at `address`, as the source has it.
@@ -75,7 +75,7 @@ pub fn parse_address(text: &str) -> Result<u64, ParseIntError> {
 pub fn lines(object: &Path, addresses: &[u64]) -> Result<String> {
     let symbols = Symbols::of(object)?;
     let line = |&address| {
-        let Place { function, line } = symbols.place(address);
+        let Symbol { function, line } = symbols.place(address);
         let fields = [function, line.map(|(file, line)| format!("{file}:{line}"))];
         fields.map(|field| field.unwrap_or_default().replace(char::is_control, " ")).join("\t") + "\n"
     };

@@ -11,8 +11,8 @@ use crate::pointers::PointerChanges;
 use crate::region::{Held, Hold};
 use crate::tally::Change;
 use crate::{
-    Align, Allocation, Block, Clause, Construct, DeviceAddr, Entry, HostAddr, HostRange, Lifetime, Map, MapError,
-    Memory, Model, Motion, Origin, POINTER_BYTES, Place, Plan, RegionId, Request, Shortfall,
+    Align, Allocation, Block, Clause, Construct, DeviceAddr, Entry, EntryOrigin, HostAddr, HostRange, Lifetime, Map,
+    MapError, Memory, Model, Motion, POINTER_BYTES, Plan, RegionId, Request, Shortfall, Storage,
 };
 
 /// Each clause's device address or value. `firstprivate` copies get 0.
@@ -135,24 +135,24 @@ impl<M: Memory> Entering<'_, M> {
                 Clause::Private { .. } | Clause::PrivatePointer { .. } => DeviceAddr::NULL,
                 Clause::Data { section, align, motion } if !section.is_empty() => {
                     let present = motion.present && !(motion.always && self.is_present_descriptor(index + 1));
-                    let origin = if index == container { Origin::Compiler } else { Origin::Clause };
+                    let origin = if index == container { EntryOrigin::Compiler } else { EntryOrigin::Clause };
                     self.place(section, align, Motion { present, ..motion }, origin, &clauses[index + 1..])?
                 }
                 Clause::Struct { base, members, align } => {
                     let members = &clauses[index + 1..][..members.min(clauses.len() - index - 1)];
                     let origin = self.origin_of_struct(base.span(POINTER_BYTES), members);
-                    if origin == Origin::Compiler {
+                    if origin == EntryOrigin::Compiler {
                         container = index + 1;
                     }
                     self.place_struct(base, members, align, origin)?
                 }
                 Clause::Descriptor { section, align } => {
                     has_pointers = true;
-                    self.place(section, align, Motion::NONE, Origin::Compiler, &[])?
+                    self.place(section, align, Motion::NONE, EntryOrigin::Compiler, &[])?
                 }
                 Clause::Pointer { at, .. } if !is_part_of_descriptor(clauses, index, at) => {
                     has_pointers = true;
-                    self.place(at.span(POINTER_BYTES), Align::POINTER, Motion::NONE, Origin::Compiler, &[])?
+                    self.place(at.span(POINTER_BYTES), Align::POINTER, Motion::NONE, EntryOrigin::Compiler, &[])?
                 }
                 // These look at what the other clauses map, whatever their order.
                 _ => {
@@ -172,12 +172,13 @@ impl<M: Memory> Entering<'_, M> {
         section: HostRange,
         align: Align,
         motion: Motion,
-        origin: Origin,
+        origin: EntryOrigin,
         later: &[Clause],
     ) -> Result<DeviceAddr, MapError> {
         let mut known = self.map.entries.overlapping(section);
-        if let Some(entry) = known.map(|id| &self.map.entries[id]).filter(|entry| entry.origin == Origin::Compiler) {
-            let is_same_kind = origin == Origin::Compiler && entry.host == section && !entry.ever_attached;
+        if let Some(entry) = known.map(|id| &self.map.entries[id]).filter(|entry| entry.origin == EntryOrigin::Compiler)
+        {
+            let is_same_kind = origin == EntryOrigin::Compiler && entry.host == section && !entry.ever_attached;
             if !is_same_kind {
                 self.evict_temporaries(section, motion, origin);
                 known = self.map.entries.overlapping(section);
@@ -200,7 +201,7 @@ impl<M: Memory> Entering<'_, M> {
                 self.create(section, allocation, origin)
             }
         };
-        if origin == Origin::Compiler && self.map.entries[id].host == section {
+        if origin == EntryOrigin::Compiler && self.map.entries[id].host == section {
             self.map.entries[id].pointer = self.memory.read_host_pointer(section.start);
         }
         let entry = &self.map.entries[id];
@@ -234,11 +235,16 @@ impl<M: Memory> Entering<'_, M> {
                 (align, later) = (align.max(wanted), rest);
             }
         }
-        self.create_together(&sections, align, Origin::Clause)
+        self.create_together(&sections, align, EntryOrigin::Clause)
     }
 
     /// Makes entries in one block, at their host distances, and returns the first.
-    fn create_together(&mut self, sections: &[HostRange], align: Align, origin: Origin) -> Result<EntryId, MapError> {
+    fn create_together(
+        &mut self,
+        sections: &[HostRange],
+        align: Align,
+        origin: EntryOrigin,
+    ) -> Result<EntryId, MapError> {
         let (first, last) = (sections[0], sections[sections.len() - 1]);
         let whole = first.start.span(last.start.offset_from(first.start).saturating_add(last.len));
         let Allocation { block, addr } = self.allocate(whole, align)?;
@@ -267,7 +273,7 @@ impl<M: Memory> Entering<'_, M> {
         base: HostAddr,
         members: &[Clause],
         align: Align,
-        origin: Origin,
+        origin: EntryOrigin,
     ) -> Result<DeviceAddr, MapError> {
         let mut sections: SmallVec<[HostRange; 8]> = SmallVec::new();
         for section in members.iter().filter_map(Clause::section).filter(|section| !section.is_empty()) {
@@ -287,7 +293,7 @@ impl<M: Memory> Entering<'_, M> {
             return Ok(known.map_or(base.untranslated(), |entry| entry.to_device(base)));
         };
         let extent = HostRange::between(base.min(first.start), last.end());
-        if self.map.entry_overlapping(extent).is_some_and(|entry| entry.origin == Origin::Compiler) {
+        if self.map.entry_overlapping(extent).is_some_and(|entry| entry.origin == EntryOrigin::Compiler) {
             self.evict_temporaries(extent, Motion::TO, origin);
         }
         if let Some(known) = self.map.entry_overlapping(extent) {
@@ -317,12 +323,12 @@ impl<M: Memory> Entering<'_, M> {
         }
         let link = self.map.link_at(host.start).filter(|link| link.host.covers(host));
         let offset = link.map_or(0, |link| host.start.offset_from(link.host.start));
-        if let Some(Place::LinkAt(base)) = link.map(|link| link.place) {
+        if let Some(Storage::LinkAt(base)) = link.map(|link| link.storage) {
             return Ok(Allocation { block: Block::default(), addr: base.plus(offset) });
         }
         let request = Request { host, align, lifetime: self.lifetime };
         let allocation = self.memory.allocate(request).ok_or_else(|| self.out_of_memory(host.len))?;
-        if let Some(Place::LinkThrough(pointer)) = link.map(|link| link.place) {
+        if let Some(Storage::LinkThrough(pointer)) = link.map(|link| link.storage) {
             self.plan.write_pointer(HostAddr::NULL, pointer, allocation.addr.minus(offset));
         }
         Ok(allocation)
@@ -335,7 +341,7 @@ impl<M: Memory> Entering<'_, M> {
     }
 
     #[inline(always)]
-    fn create(&mut self, host: HostRange, Allocation { block, addr }: Allocation, origin: Origin) -> EntryId {
+    fn create(&mut self, host: HostRange, Allocation { block, addr }: Allocation, origin: EntryOrigin) -> EntryId {
         let entry = Entry { block, ..Entry::new(host, addr, origin, self.construct.site, self.serial) };
         self.map.entries.insert(entry, self.plan)
     }

@@ -11,7 +11,7 @@ pub(crate) struct EntryId(u32);
 
 /// How an entry came to be. The last three are permanent: no count removes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum EntryOrigin {
     Clause,
     /// A pointer or descriptor that the compiler maps beside the program's data.
     Compiler,
@@ -23,7 +23,7 @@ pub enum Origin {
     MapData,
 }
 
-impl Origin {
+impl EntryOrigin {
     #[inline]
     pub fn is_counted(self) -> bool {
         matches!(self, Self::Clause | Self::Compiler)
@@ -34,7 +34,7 @@ impl Origin {
 pub struct Entry {
     pub host: HostRange,
     pub device: DeviceAddr,
-    pub origin: Origin,
+    pub origin: EntryOrigin,
     /// Where it was mapped.
     pub site: Site,
     /// Meaningful in the entry that `counted_at` names.
@@ -57,7 +57,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub(crate) fn new(host: HostRange, device: DeviceAddr, origin: Origin, site: Site, born: u64) -> Self {
+    pub(crate) fn new(host: HostRange, device: DeviceAddr, origin: EntryOrigin, site: Site, born: u64) -> Self {
         Self {
             host,
             device,

@@ -9,7 +9,8 @@ use crate::entries::EntryId;
 use crate::region::{Held, Hold};
 use crate::tally::Change;
 use crate::{
-    Clause, Construct, HostRange, Map, MapError, Memory, Model, Motion, Note, Origin, POINTER_BYTES, Plan, RegionId,
+    Clause, Construct, EntryOrigin, HostRange, Map, MapError, Memory, Model, Motion, Note, POINTER_BYTES, Plan,
+    RegionId,
 };
 
 /// That of a Fortran array of rank 7.
@@ -22,7 +23,7 @@ impl Map {
         let is_lost = |&&(holder, at): &&(Held, _)| {
             holder.is_still_there(&self.entries)
                 && self.attachment_count(at) == 0
-                && self.entries[holder.id].origin != Origin::Compiler
+                && self.entries[holder.id].origin != EntryOrigin::Compiler
         };
         if let Some(&(_, at)) = region.attached.iter().filter(|_| region.model == Model::OpenAcc).find(is_lost) {
             *self.regions.get(&id) = region;
@@ -73,7 +74,7 @@ impl Map {
                     let is_released = |clause: &Clause| matches!(clause, Clause::Data { section, .. } | Clause::Descriptor { section, .. } if section.contains(at));
                     match self.holder_of(at) {
                         holder
-                            if holder.is_none_or(|id| self.entries[id].origin == Origin::Compiler)
+                            if holder.is_none_or(|id| self.entries[id].origin == EntryOrigin::Compiler)
                                 && construct.clauses.iter().any(is_released) => {}
                         None => return Err(MapError::HolderNotPresent(at)),
                         Some(_) if !finalize && self.attachment_count(at) == 0 => {
@@ -148,7 +149,7 @@ impl Map {
                 (Model::OpenAcc, false) => Change::AccExit,
             };
             if model == Model::OpenAcc
-                && self.entries[id].origin == Origin::Clause
+                && self.entries[id].origin == EntryOrigin::Clause
                 && (motion.from || section.len > LARGEST_DESCRIPTOR)
                 && self.entries.tally(id).dynamic == 0
             {

@@ -4,7 +4,6 @@
 //! construct that fails leaves the map as it was.
 #![forbid(unsafe_code)]
 
-mod address;
 mod attach;
 mod audit;
 mod clause;
@@ -24,15 +23,15 @@ mod update;
 
 use std::collections::BTreeMap;
 
-pub use address::{DeviceAddr, HostAddr, HostRange, Site};
 pub use audit::AuditError;
 pub use clause::{Align, Clause, Construct, Model, Motion};
 pub use enter::Addresses;
-pub use entries::{Entry, Origin};
+pub use entries::{Entry, EntryOrigin};
 pub use error::{MapError, Neighbour, Shortfall};
-pub use permanent::{Place, Variable};
+pub use permanent::{Storage, Variable};
 pub use plan::{Allocation, Block, Lifetime, Memory, Note, Plan, Request, Step};
 pub use region::RegionId;
+pub use sys::{DeviceAddr, HostAddr, HostRange, Site};
 pub use tally::Tally;
 
 use entries::Entries;

@@ -1,17 +1,17 @@
 //! Entries whose device address comes from outside: the variables of images, and memory that a program maps by hand.
 
 use crate::entries::EntryId;
-use crate::{DeviceAddr, Entry, HostAddr, HostRange, Map, MapError, Origin, Plan, Site};
+use crate::{DeviceAddr, Entry, EntryOrigin, HostAddr, HostRange, Map, MapError, Plan, Site};
 
 /// A `declare target` variable of a loaded image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Variable {
     pub host: HostRange,
-    pub place: Place,
+    pub storage: Storage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Storage {
     /// Always present, here.
     At(DeviceAddr),
     /// A `link` variable that lies here whenever it is mapped.
@@ -26,13 +26,13 @@ impl Map {
         if variable.host.is_empty() {
             return;
         }
-        let Place::At(device) = variable.place else {
+        let Storage::At(device) = variable.storage else {
             self.links.entry(variable.host.start).or_insert(variable);
             return;
         };
-        if self.entry_overlapping(variable.host).is_none_or(|entry| entry.origin != Origin::Image) {
+        if self.entry_overlapping(variable.host).is_none_or(|entry| entry.origin != EntryOrigin::Image) {
             self.remove_overlapping(variable.host, plan);
-            self.insert_permanent(variable.host, device, Origin::Image, Site::default(), plan);
+            self.insert_permanent(variable.host, device, EntryOrigin::Image, Site::default(), plan);
         }
     }
 
@@ -47,7 +47,7 @@ impl Map {
         &mut self,
         host: HostRange,
         device: DeviceAddr,
-        origin: Origin,
+        origin: EntryOrigin,
         site: Site,
         plan: &mut Plan,
     ) -> Result<(), MapError> {
@@ -60,7 +60,9 @@ impl Map {
                 Ok(())
             }
             Some(entry)
-                if origin == Origin::Associated && entry.host.covers(host) && entry.to_device(host.start) == device =>
+                if origin == EntryOrigin::Associated
+                    && entry.host.covers(host)
+                    && entry.to_device(host.start) == device =>
             {
                 Ok(())
             }
@@ -69,7 +71,7 @@ impl Map {
     }
 
     /// Undoes [`Map::associate`], whatever holds the data.
-    pub fn disassociate(&mut self, addr: HostAddr, origin: Origin, plan: &mut Plan) -> Result<(), MapError> {
+    pub fn disassociate(&mut self, addr: HostAddr, origin: EntryOrigin, plan: &mut Plan) -> Result<(), MapError> {
         let id = self.entries.at(addr).ok_or(MapError::NotPresent(addr.span(1)))?;
         let entry = &self.entries[id];
         if entry.origin != origin || entry.host.start != addr {
@@ -81,7 +83,8 @@ impl Map {
 
     /// Removes everything but the images' variables, as shutting a device down does.
     pub fn clear(&mut self, plan: &mut Plan) {
-        let ids: Vec<EntryId> = self.entries.ids().filter(|&id| self.entries[id].origin != Origin::Image).collect();
+        let ids: Vec<EntryId> =
+            self.entries.ids().filter(|&id| self.entries[id].origin != EntryOrigin::Image).collect();
         for id in ids {
             if self.entries.is_live(id) {
                 self.remove_with_members(id, plan);
@@ -97,7 +100,14 @@ impl Map {
         self.links.range(..=addr).next_back().map(|(_, &link)| link).filter(|link| link.host.contains(addr))
     }
 
-    fn insert_permanent(&mut self, host: HostRange, device: DeviceAddr, origin: Origin, site: Site, plan: &mut Plan) {
+    fn insert_permanent(
+        &mut self,
+        host: HostRange,
+        device: DeviceAddr,
+        origin: EntryOrigin,
+        site: Site,
+        plan: &mut Plan,
+    ) {
         let born = self.next_serial();
         let id = self.entries.insert(Entry::new(host, device, origin, site, born), plan);
         self.touch(id);

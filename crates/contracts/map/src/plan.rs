@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::{Align, DeviceAddr, HostAddr, HostRange, Origin, POINTER_BYTES, Tally};
+use crate::{Align, DeviceAddr, EntryOrigin, HostAddr, HostRange, POINTER_BYTES, Tally};
 
 /// A piece of device memory, as its allocator wants it back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -87,7 +87,7 @@ pub enum Note {
     Created {
         host: HostRange,
         device: DeviceAddr,
-        origin: Origin,
+        origin: EntryOrigin,
     },
     Counted {
         host: HostRange,

@@ -10,7 +10,8 @@ use crate::enter::Entering;
 use crate::entries::EntryId;
 use crate::region::Held;
 use crate::{
-    Clause, DeviceAddr, HostAddr, HostRange, Map, MapError, Memory, Model, Motion, Note, Origin, POINTER_BYTES, Plan,
+    Clause, DeviceAddr, EntryOrigin, HostAddr, HostRange, Map, MapError, Memory, Model, Motion, Note, POINTER_BYTES,
+    Plan,
 };
 
 /// A change that waits until the construct can no longer fail.
@@ -146,7 +147,7 @@ impl<M: Memory> Entering<'_, M> {
         let (address, is_new) = (entry.to_device(section.start), entry.born == self.serial);
         let always = pointers.iter().any(|pointer| matches!(pointer, Clause::AlwaysPointer { .. }));
         // A lone pointer inside the program's own data is the program's to keep up.
-        let is_ours = entry.origin == Origin::Compiler || section.len > POINTER_BYTES;
+        let is_ours = entry.origin == EntryOrigin::Compiler || section.len > POINTER_BYTES;
         let is_set =
             |pointer: &Clause| pointer.section().is_some_and(|at| !self.memory.read_host_pointer(at.start).is_null());
         if !(is_new

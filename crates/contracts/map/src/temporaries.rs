@@ -5,7 +5,7 @@
 //! clause shows that its bytes have a new use. Nothing is lost, because each region maps the ones that it needs.
 
 use crate::enter::Entering;
-use crate::{Clause, Entry, HostRange, Memory, Model, Motion, Origin};
+use crate::{Clause, Entry, EntryOrigin, HostRange, Memory, Model, Motion};
 
 impl<M: Memory> Entering<'_, M> {
     /// Whether a clause of this construct attaches a pointer that lies in `section`.
@@ -14,20 +14,20 @@ impl<M: Memory> Entering<'_, M> {
     }
 
     /// A `class` container comes as a struct of which only the first pointer is mapped, in order to be attached.
-    pub fn origin_of_struct(&self, first: HostRange, members: &[Clause]) -> Origin {
+    pub fn origin_of_struct(&self, first: HostRange, members: &[Clause]) -> EntryOrigin {
         let is_container = self.construct.model == Model::OpenAcc
             && matches!(members, [Clause::Data { section, motion: Motion::NONE, .. }] if *section == first)
             && self.attaches_in(first);
-        if is_container { Origin::Compiler } else { Origin::Clause }
+        if is_container { EntryOrigin::Compiler } else { EntryOrigin::Clause }
     }
 
     /// Removes the compiler's entries that cannot still be what they were, now that a clause names `section`.
     #[cold]
-    pub fn evict_temporaries(&mut self, section: HostRange, motion: Motion, origin: Origin) {
+    pub fn evict_temporaries(&mut self, section: HostRange, motion: Motion, origin: EntryOrigin) {
         let entries = &self.map.entries;
         let is_left_behind = |&id: &_| {
             let entry = &entries[id];
-            entry.origin == Origin::Compiler
+            entry.origin == EntryOrigin::Compiler
                 && entries.tally(id).structured == 0
                 && !self.holds.iter().any(|hold| hold.entry.id == id)
                 && entry.born != self.serial
@@ -41,13 +41,13 @@ impl<M: Memory> Entering<'_, M> {
         }
     }
 
-    fn may_be_live(&self, entry: &Entry, section: HostRange, motion: Motion, origin: Origin) -> bool {
+    fn may_be_live(&self, entry: &Entry, section: HostRange, motion: Motion, origin: EntryOrigin) -> bool {
         let is_unchanged =
             || !entry.pointer.is_null() && self.memory.read_host_pointer(entry.host.start) == entry.pointer;
         let is_exact = entry.host == section;
-        if origin == Origin::Compiler && is_exact {
+        if origin == EntryOrigin::Compiler && is_exact {
             !entry.ever_attached || self.attaches_in(section) || is_unchanged()
-        } else if origin == Origin::Compiler {
+        } else if origin == EntryOrigin::Compiler {
             entry.host.covers(section) && is_unchanged()
         } else {
             // A variable that the clause does not read may be uninitialised, and hold the old pointer by chance.

@@ -59,7 +59,7 @@ impl fmt::Display for Severity {
 /// A place in the program: an address as the linker saw it, a source line, or both. Paths are
 /// [encoded](crate::path).
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place {
+pub struct SourceLocation {
     pub file: Option<String>,
     pub line: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -70,7 +70,7 @@ pub struct Place {
     pub address: Option<u64>,
 }
 
-impl Place {
+impl SourceLocation {
     /// What two places have in common if they are one to the reader: the line or, without one, the address.
     pub fn spot(&self) -> (Option<&str>, Option<u32>, Option<u64>) {
         match self.line {
@@ -84,7 +84,7 @@ impl Place {
 pub struct Related {
     pub message: String,
     #[serde(flatten)]
-    pub place: Place,
+    pub place: SourceLocation,
 }
 
 /// The host data that a finding is about.
@@ -94,7 +94,7 @@ pub struct Data {
     pub bytes: u64,
     /// Where it lies in an object, if it is static.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub symbol: Option<Place>,
+    pub symbol: Option<SourceLocation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,14 +104,14 @@ pub struct Finding {
     pub message: String,
     /// The first place on `stack` that is the program's own.
     #[serde(flatten)]
-    pub place: Place,
+    pub place: SourceLocation,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variable: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub data: Option<Data>,
     /// Innermost first.
     #[serde(default)]
-    pub stack: Vec<Place>,
+    pub stack: Vec<SourceLocation>,
     #[serde(default)]
     pub related: Vec<Related>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -124,7 +124,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(kind: Kind, severity: Severity, message: String, stack: Vec<Place>) -> Self {
+    pub fn new(kind: Kind, severity: Severity, message: String, stack: Vec<SourceLocation>) -> Self {
         let (place, variable, data, related, help, ranks) = Default::default();
         Self { kind, severity, message, place, variable, data, stack, related, help, count: 1, ranks }
     }

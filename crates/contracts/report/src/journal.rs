@@ -13,7 +13,7 @@ use std::os::unix::fs::FileExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::findings::{Data, Place};
+use crate::findings::{Data, SourceLocation};
 use crate::profile::{Counts, Device, Process, WasteKind};
 
 pub const VERSION: u64 = 1;
@@ -46,7 +46,7 @@ pub fn header(tag: Tag, words: usize, json_bytes: usize) -> u64 {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Row {
     /// The place, and its callers when it was first reached.
-    pub stack: Vec<Place>,
+    pub stack: Vec<SourceLocation>,
     pub routine: String,
     pub is_openacc: bool,
     #[serde(skip)]

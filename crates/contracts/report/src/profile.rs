@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::findings::Place;
+use crate::findings::SourceLocation;
 use crate::job::{Rank, add_ranks};
 
 pub const VERSION: u32 = 1;
@@ -68,7 +68,7 @@ impl Counts {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Line {
     #[serde(flatten)]
-    pub place: Place,
+    pub place: SourceLocation,
     /// The directive or statement, or without its source the routine that it calls.
     pub text: String,
     #[serde(flatten)]
@@ -119,11 +119,11 @@ pub struct Advice {
     pub bytes: u64,
     /// The line that wastes most.
     #[serde(flatten)]
-    pub place: Place,
+    pub place: SourceLocation,
     /// The other lines that take part.
-    pub related: Vec<Place>,
+    pub related: Vec<SourceLocation>,
     /// How the program first came to `place`, innermost first.
-    pub callers: Vec<Place>,
+    pub callers: Vec<SourceLocation>,
     pub waste: Vec<Waste>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<u32>,

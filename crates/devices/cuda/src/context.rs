@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::ffi::c_uint;
 use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard};
 
+use device::{MemoryUse, Result};
 use map::{DeviceAddr, HostAddr};
-use offload::backend::MemoryUse;
-use offload::{BiasedLock, Result, lock};
+use sys::biased::BiasedLock;
+use sys::lock;
 
 use crate::driver::{Driver, Handle, Marker, Ptx, Status, attribute, call};
 use crate::pinned::Pinned;
@@ -63,7 +64,7 @@ impl Context {
             number,
             card,
             handle,
-            inspector: Driver::ptx().filter(|_| offload::events::is_checking()),
+            inspector: Driver::ptx().filter(|_| events::needs(events::Needs::GUARD_PAGES)),
             multiprocessors: driver.attribute(card, attribute::MULTIPROCESSORS).max(1),
             registers_per_multiprocessor: driver.attribute(card, attribute::REGISTERS_PER_MULTIPROCESSOR),
             calling_kernels: RwLock::new(()),

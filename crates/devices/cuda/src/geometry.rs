@@ -1,6 +1,6 @@
 //! The shape of a launch.
 
-use offload::{Error, Result};
+use device::{Error, Result};
 
 use crate::context::Context;
 use crate::kernel::LoadedKernel;
@@ -26,7 +26,7 @@ pub fn teams(context: &Context, kernel: &LoadedKernel, teams: u32, threads: u32)
 /// OpenACC's gangs, workers and vector length. What the compiler has fixed comes first, then the construct's wishes.
 #[inline]
 pub fn gangs(kernel: &LoadedKernel, asked: [u32; 3]) -> Result<[u32; 3]> {
-    let defaults = offload::acc::device::default_dimensions();
+    let defaults = device::settings::default_dimensions();
     let given = |axis: usize| [kernel.dimensions[axis], asked[axis]].into_iter().find(|&size| size > 0);
     let default = |axis: usize| Some(defaults[axis]).filter(|&size| size > 0);
     let (grid, block) = kernel.occupancy;

@@ -3,12 +3,12 @@
 //! The device's half of the OpenMP runtime is GCC's own, inside each image, and fixes what the host must write there.
 
 mod cache;
+mod clock;
 mod context;
 mod driver;
 mod geometry;
 mod indirect;
 mod kernel;
-mod lane;
 mod link;
 mod merge;
 mod module;
@@ -17,6 +17,7 @@ mod regions;
 mod reverse;
 mod settings;
 mod stacks;
+mod staging;
 mod stream;
 mod symbols;
 mod turns;
@@ -25,22 +26,28 @@ mod vtables;
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
-use map::{Block, DeviceAddr, HostAddr, HostRange};
-use offload::backend::{
-    Backend, Device, ImageChange, Inspect, Kernel, Lane, Layout, MemoryUse, Native, Traits, Vendor,
+use device::{
+    Backend, Device, DeviceType, ImageChange, Kernel, Layout, MemoryUse, Native, Provider, Result, Stream, Traits,
+    images, interop, stray,
 };
-use offload::devices::Provider;
-use offload::{Result, events, images, stray};
+use events::Inspect;
+use map::{Block, DeviceAddr, HostAddr, HostRange};
 
 use context::Context;
 use driver::{Driver, attribute};
-use lane::{CudaLane, Shared};
+use stream::{CudaStream, Shared};
 
-pub const PROVIDER: Provider = Provider { name: "cuda", machines: &[images::NVPTX], probe };
+/// The ptx device is this back end on another driver.
+pub const PROVIDER: Provider = Provider {
+    names: &["cuda", "ptx"],
+    machines: &[images::NVPTX],
+    is_linked: device::gpu::is_linked_to_vendors_runtime,
+    probe,
+};
 
 fn probe() -> std::result::Result<Box<dyn Backend>, String> {
     let driver = Driver::get()?;
-    if events::is_checking() {
+    if events::needs(events::Needs::GUARD_PAGES) {
         let ptx = Driver::ptx().ok_or("the checker cannot see into a real GPU: use `--device ptx` or the twin")?;
         if !ptx.begin_inspection() {
             return Err("the checker needs the driver first, but the program has used it already".into());
@@ -64,8 +71,8 @@ struct Cards {
 }
 
 impl Backend for Cards {
-    fn vendor(&self) -> Vendor {
-        Vendor::Nvidia
+    fn device_type(&self) -> DeviceType {
+        DeviceType::NVIDIA
     }
 
     fn count(&self) -> usize {
@@ -77,7 +84,7 @@ impl Backend for Cards {
         format!("{}, with {}", names.join(", "), self.driver.version())
     }
 
-    fn open(&self, number: usize) -> Result<Box<dyn Device>> {
+    fn open(&self, number: usize, icvs: device::gpu::Icvs) -> Result<Box<dyn Device>> {
         let context = Context::open(self.driver, number)?;
         if let Some(ptx) = Driver::ptx() {
             stray::watch_for_device_addresses(number, "ptx", ptx.addresses(context.card));
@@ -91,7 +98,7 @@ impl Backend for Cards {
             shares_host_memory: images::requirements().shared_memory(),
             is_exclusive: false,
         };
-        Ok(Box::new(Gpu { shared: Arc::new(Shared::new(context)), traits }))
+        Ok(Box::new(Gpu { shared: Arc::new(Shared::new(context, icvs)), traits }))
     }
 }
 
@@ -122,8 +129,8 @@ impl Device for Gpu {
         self.shared.context.memory_use()
     }
 
-    fn new_lane(&self) -> Result<Box<dyn Lane>> {
-        Ok(Box::new(CudaLane::new(self.shared.clone())))
+    fn new_stream(&self) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(CudaStream::new(self.shared.clone())))
     }
 
     #[inline]
@@ -131,8 +138,8 @@ impl Device for Gpu {
         self.shared.modules.are_behind()
     }
 
-    fn refresh_images(&self, lane: &mut dyn Lane, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
-        self.shared.modules.refresh(lane.as_own::<CudaLane>()?, publish)
+    fn refresh_images(&self, stream: &mut dyn Stream, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
+        self.shared.modules.refresh(stream.as_own::<CudaStream>()?, publish)
     }
 
     fn kernel(&self, function: HostAddr) -> Result<Option<Kernel>> {
@@ -144,8 +151,8 @@ impl Device for Gpu {
         (Some(&kernel.name), geometry::gangs(kernel, asked).unwrap_or(asked))
     }
 
-    fn destroy_objects(&self, lane: &mut dyn Lane) -> Result<()> {
-        self.shared.modules.destroy_objects(lane.as_own::<CudaLane>()?)
+    fn destroy_objects(&self, stream: &mut dyn Stream) -> Result<()> {
+        self.shared.modules.destroy_objects(stream.as_own::<CudaStream>()?)
     }
 
     fn has_shut_down(&self) -> bool {
@@ -174,6 +181,15 @@ impl Device for Gpu {
 
     fn has_streams(&self) -> bool {
         true
+    }
+
+    fn has_events(&self) -> bool {
+        true
+    }
+
+    unsafe fn interop(&self, wants_stream: bool, preferences: HostAddr) -> Result<Option<Box<dyn interop::Foreign>>> {
+        // SAFETY: the caller's promise.
+        unsafe { interop::for_cuda(self, self.shared.context.number, wants_stream, preferences) }
     }
 
     fn native(&self) -> Option<Native> {

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null, null_mut, without_provenance_mut};
 
-use offload::Result;
+use device::Result;
 
 use crate::cache::Slot;
 use crate::context::Context;

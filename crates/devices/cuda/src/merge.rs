@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
 
-use offload::gpu::Nvptx;
+use device::gpu::Nvptx;
 
 use crate::symbols::{self, Names, Symbols};
 

@@ -3,12 +3,12 @@
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
+use device::gpu::{self, Icvs, ImageTracker, Nvptx};
+use device::images::{self, Image};
+use device::{Error, ImageChange, Kernel, Result, Transfer};
+use events::Cause;
 use map::{DeviceAddr, HostAddr, Variable};
-use offload::backend::{ImageChange, Kernel, Transfer};
-use offload::error::Cause;
-use offload::gpu::{self, Icvs, ImageTracker, Nvptx};
-use offload::images::{self, Image};
-use offload::{Error, Result, lock};
+use sys::lock;
 
 use crate::context::Context;
 use crate::driver::{Handle, Status, attribute, call};
@@ -22,6 +22,7 @@ use crate::{indirect, link};
 /// The stream on which modules are set up and torn down.
 pub trait Loader: Transfer {
     fn context(&self) -> &'static Context;
+    fn icvs(&self) -> Icvs;
     /// Runs a kernel of one thread to its end.
     fn run_alone(&mut self, function: Handle, needs_stack: bool) -> Result<()>;
 }
@@ -62,14 +63,14 @@ impl Modules {
         self.tracker.is_behind()
     }
 
-    pub fn refresh(&self, lane: &mut dyn Loader, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
+    pub fn refresh(&self, stream: &mut dyn Loader, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
         self.tracker.refresh(images::NVPTX, |images| {
             let has_gone = |loaded: &mut LoadedImage| !images.iter().any(|image| Arc::ptr_eq(image, &loaded.image));
             let gone: Vec<LoadedImage> = lock(&self.loaded).extract_if(.., has_gone).collect();
             let is_new =
                 |image: &Arc<Image>| !lock(&self.loaded).iter().any(|loaded| Arc::ptr_eq(image, &loaded.image));
             let new: Vec<Arc<Image>> = images.into_iter().filter(is_new).collect();
-            self.replace(gone, new, lane, publish)
+            self.replace(gone, new, stream, publish)
         })
     }
 
@@ -77,31 +78,31 @@ impl Modules {
         &self,
         gone: Vec<LoadedImage>,
         new: Vec<Arc<Image>>,
-        lane: &mut dyn Loader,
+        stream: &mut dyn Loader,
         publish: &mut dyn FnMut(ImageChange),
     ) -> Result<()> {
         let mut changed = Vec::new();
         for image in gone {
             publish(ImageChange::Unloaded(image.variables.iter().map(|variable| variable.host).collect()));
-            changed.push(image.unload(lane)?);
+            changed.push(image.unload(stream)?);
         }
         let first_new = lock(&self.loaded).len();
-        for images in load_all(&new, lane)? {
+        for images in load_all(&new, stream)? {
             changed.extend(images.first().map(|image| image.module.clone()));
             lock(&self.loaded).extend(images);
         }
         let loaded = lock(&self.loaded);
-        changed.iter().try_for_each(|module| module.write_indirect_table(&loaded, lane))?;
+        changed.iter().try_for_each(|module| module.write_indirect_table(&loaded, stream))?;
         changed.into_iter().filter_map(Arc::into_inner).try_for_each(Module::unload)?;
-        loaded[first_new..].iter().try_for_each(|image| image.run_static_functions("ctors", lane))?;
+        loaded[first_new..].iter().try_for_each(|image| image.run_static_functions("ctors", stream))?;
         let new_variables = loaded[first_new..].iter().flat_map(|image| image.variables.iter().copied()).collect();
         drop(loaded);
         // Only now do the variables have their first values, which the checker takes note of.
-        lane.finish().map(|()| publish(ImageChange::Loaded(new_variables)))
+        stream.finish().map(|()| publish(ImageChange::Loaded(new_variables)))
     }
 
-    pub fn destroy_objects(&self, lane: &mut dyn Loader) -> Result<()> {
-        lock(&self.loaded).iter_mut().rev().try_for_each(|image| image.destroy_objects(lane))
+    pub fn destroy_objects(&self, stream: &mut dyn Loader) -> Result<()> {
+        lock(&self.loaded).iter_mut().rev().try_for_each(|image| image.destroy_objects(stream))
     }
 
     pub fn kernel(&self, function: HostAddr) -> Result<Option<Kernel>> {
@@ -155,7 +156,7 @@ impl Modules {
 
 /// Returns the images of each new module. GCC translates function pointers only in an image that has `indirect` functions,
 /// so those are linked together, as far as their runtimes agree.
-fn load_all(images: &[Arc<Image>], lane: &mut dyn Loader) -> Result<Vec<Vec<LoadedImage>>> {
+fn load_all(images: &[Arc<Image>], stream: &mut dyn Loader) -> Result<Vec<Vec<LoadedImage>>> {
     let has_indirect = |image: &Arc<Image>| !image.tables().indirect.is_empty();
     let has_partners = images.iter().filter(|image| has_indirect(image)).count() > 1;
     let (mut modules, mut rest) = (Vec::new(), images.iter().collect::<Vec<_>>());
@@ -166,51 +167,55 @@ fn load_all(images: &[Arc<Image>], lane: &mut dyn Loader) -> Result<Vec<Vec<Load
         }
         let units: Vec<&[u8]> = merged.units.iter().map(|unit| &**unit).collect();
         // Images that the driver will not link together still work apart, except for calls between them.
-        let handle = match (members.len() > 1).then(|| link::load(lane.context(), &units)) {
+        let handle = match (members.len() > 1).then(|| link::load(stream.context(), &units)) {
             Some(Ok(handle)) => handle,
             _ => {
                 members = vec![(first, Renaming::default())];
-                link::load(lane.context(), &Nvptx::of(first)?.objects)?
+                link::load(stream.context(), &Nvptx::of(first)?.objects)?
             }
         };
         rest.retain(|image| !members.iter().any(|(member, _)| Arc::ptr_eq(image, member)));
-        modules.push(Module::start(handle, members, lane)?);
+        modules.push(Module::start(handle, members, stream)?);
     }
     Ok(modules)
 }
 
 impl Module {
     /// Fills in the variables of the device's half of libgomp. A module has only those that its code needs.
-    fn start(handle: Handle, members: Vec<(&Arc<Image>, Renaming)>, lane: &mut dyn Loader) -> Result<Vec<LoadedImage>> {
-        let context = lane.context();
+    fn start(
+        handle: Handle,
+        members: Vec<(&Arc<Image>, Renaming)>,
+        stream: &mut dyn Loader,
+    ) -> Result<Vec<LoadedImage>> {
+        let context = stream.context();
         let mut module = Self { context, handle, changing_icvs: None, mailbox: OnceLock::new() };
         if let Some((addr, len)) = module.global(c"__gomp_additional_icvs")?.or(module.global(c"__gomp_device_num")?) {
-            Icvs::initial(context.number).write(addr, len, lane)?;
+            stream.icvs().write(addr, len, stream)?;
             let sets_icvs = members.iter().any(|(image, _)| Nvptx::of(image).is_ok_and(|parts| parts.sets_team_icvs()));
             module.changing_icvs = Some(addr).filter(|_| len == Icvs::BYTES && sets_icvs);
         }
         if let Some((addr, _)) = module.global(c"__nvptx_clocktick")? {
             let seconds = 1e-3 / f64::from(context.driver.attribute(context.card, attribute::CLOCK_KHZ).max(1));
-            lane.write(addr, &seconds.to_ne_bytes())?;
+            stream.write(addr, &seconds.to_ne_bytes())?;
         }
         let has_reverse = images::requirements().reverse_offload();
         let mailbox_variable = if has_reverse { module.global(c"__gomp_rev_offload_var")? } else { None };
         let module = Arc::new(module);
         let load = |(image, names)| {
-            LoadedImage::new(Arc::clone(image), module.clone(), names, mailbox_variable.is_some(), lane)
+            LoadedImage::new(Arc::clone(image), module.clone(), names, mailbox_variable.is_some(), stream)
         };
         let images = members.into_iter().map(load).collect::<Result<Vec<_>>>()?;
         if let Some((variable, _)) = mailbox_variable {
             let (on_device, on_host): (Vec<_>, Vec<_>) =
                 images.iter().flat_map(|image| image.reverse.iter().copied()).unzip();
             let mailbox = Arc::new(Mailbox::new(context, gpu::reverse_table(&on_device, &on_host))?);
-            lane.write(variable, &module.mailbox.get_or_init(|| mailbox).address().0.to_ne_bytes())?;
+            stream.write(variable, &module.mailbox.get_or_init(|| mailbox).address().0.to_ne_bytes())?;
         }
         Ok(images)
     }
 
     /// Lists the functions of all its images that are still there. A kernel may be reading the old table, so that is left.
-    fn write_indirect_table(self: &Arc<Self>, loaded: &[LoadedImage], lane: &mut dyn Loader) -> Result<()> {
+    fn write_indirect_table(self: &Arc<Self>, loaded: &[LoadedImage], stream: &mut dyn Loader) -> Result<()> {
         let own: Vec<_> = loaded.iter().filter(|image| Arc::ptr_eq(&image.module, self)).collect();
         if own.is_empty() {
             return Ok(());
@@ -226,8 +231,8 @@ impl Module {
         let bytes: Vec<u8> = words.into_iter().flat_map(u64::to_ne_bytes).collect();
         let table = self.context.allocate(bytes.len() as u64)?;
         let table = table.ok_or_else(|| Error::new("the GPU has no room for the table of `indirect` functions"))?;
-        lane.write(table, &bytes)?;
-        lane.write(variable, &table.0.to_ne_bytes())
+        stream.write(table, &bytes)?;
+        stream.write(variable, &table.0.to_ne_bytes())
     }
 
     fn unload(self) -> Result<()> {
@@ -260,7 +265,7 @@ impl LoadedImage {
         module: Arc<Module>,
         names: Renaming,
         calls_host: bool,
-        lane: &mut dyn Loader,
+        stream: &mut dyn Loader,
     ) -> Result<Self> {
         let (parts, tables) = (Nvptx::of(&image)?, image.tables());
         if parts.variables.len() != tables.variables.len() {
@@ -280,12 +285,12 @@ impl LoadedImage {
         };
         for (&host, name) in tables.variables.iter().zip(&parts.variables) {
             let (addr, len) = this.global(name)?.ok_or_else(|| gpu::mismatch(format_args!("it lacks {name:?}")))?;
-            this.variables.extend(gpu::variable(host, addr, len, lane)?);
+            this.variables.extend(gpu::variable(host, addr, len, stream)?);
         }
         let strays = listed.len() - parts.kernels.len();
-        let indirect = this.table(c"$offload_ind_func_table", strays + tables.indirect.len(), lane)?;
+        let indirect = this.table(c"$offload_ind_func_table", strays + tables.indirect.len(), stream)?;
         this.indirect = tables.indirect.iter().copied().zip(indirect[strays..].iter().copied()).collect();
-        let stubs = this.table(c"$offload_func_table", if calls_host { parts.kernels.len() } else { 0 }, lane)?;
+        let stubs = this.table(c"$offload_func_table", if calls_host { parts.kernels.len() } else { 0 }, stream)?;
         for (&function, listed) in tables.functions.iter().zip(listed) {
             match listed {
                 Listed::Kernel(index) => {
@@ -311,11 +316,11 @@ impl LoadedImage {
         self.names.of(name).map_or(Ok(None), |name| self.module.function(&name))
     }
 
-    fn table(&self, name: &CStr, count: usize, lane: &mut dyn Loader) -> Result<Vec<DeviceAddr>> {
+    fn table(&self, name: &CStr, count: usize, stream: &mut dyn Loader) -> Result<Vec<DeviceAddr>> {
         let mut words = vec![[0; 8]; count];
         if count > 0 {
             let table = self.global(name)?.filter(|&(_, len)| len == 8 * count);
-            lane.read(
+            stream.read(
                 table.ok_or_else(|| gpu::mismatch(format_args!("{name:?} differs")))?.0,
                 words.as_flattened_mut(),
             )?;
@@ -359,23 +364,23 @@ impl LoadedImage {
     }
 
     /// Runs the constructors or destructors of `declare target` objects. In an OpenMP image they need a stack.
-    fn run_static_functions(&self, which: &str, lane: &mut dyn Loader) -> Result<()> {
+    fn run_static_functions(&self, which: &str, stream: &mut dyn Loader) -> Result<()> {
         for (suffix, needs_stack) in [("", false), ("__mgomp", true)] {
             let name = CString::new(format!("__do_global_{which}__entry{suffix}")).unwrap_or_default();
             if let Some(function) = self.function(&name)? {
-                return lane.run_alone(function, needs_stack);
+                return stream.run_alone(function, needs_stack);
             }
         }
         Ok(())
     }
 
-    fn destroy_objects(&mut self, lane: &mut dyn Loader) -> Result<()> {
-        if std::mem::take(&mut self.has_live_objects) { self.run_static_functions("dtors", lane) } else { Ok(()) }
+    fn destroy_objects(&mut self, stream: &mut dyn Loader) -> Result<()> {
+        if std::mem::take(&mut self.has_live_objects) { self.run_static_functions("dtors", stream) } else { Ok(()) }
     }
 
     /// Returns its module, which other images may still need.
-    fn unload(mut self, lane: &mut dyn Loader) -> Result<Arc<Module>> {
-        self.destroy_objects(lane)?;
+    fn unload(mut self, stream: &mut dyn Loader) -> Result<Arc<Module>> {
+        self.destroy_objects(stream)?;
         self.vtables.withdraw(self.module.context);
         Ok(self.module)
     }

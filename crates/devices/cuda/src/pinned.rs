@@ -6,8 +6,8 @@
 use std::alloc::Layout;
 use std::ffi::c_uint;
 
+use device::Result;
 use map::HostAddr;
-use offload::Result;
 use sys::PAGE;
 
 use crate::driver::{Driver, Status, attribute, call};

@@ -3,9 +3,10 @@
 //! The two tables are meant to be in the same order. But a region inherits `indirect` from the function around it, and
 //! GCC then lists it at the start of the image's `indirect` functions instead. Where it belongs shows only in the names.
 
-use offload::gpu::{self, Nvptx};
-use offload::images::HostTables;
-use offload::{Error, Result, elf, loaded};
+use device::gpu::{self, Nvptx};
+use device::images::HostTables;
+use device::{Error, Result};
+use sys::{elf, loaded};
 
 /// Where the image lists one of the host's regions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,12 +4,12 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use device::{Error, Host, Result, ReverseRequest, gpu};
 use map::{DeviceAddr, HostAddr};
-use offload::backend::{Host, ReverseRequest};
-use offload::{Error, Result, gpu, host_memory};
+use sys::host_memory;
 
 use crate::context::Context;
-use crate::stream::Stream;
+use crate::staging::StagingStream;
 
 #[repr(C)]
 struct Request {
@@ -33,7 +33,8 @@ pub struct Mailbox {
 impl Mailbox {
     pub fn new(context: &Context, functions: Vec<(DeviceAddr, HostAddr)>) -> Result<Self> {
         let memory = context.allocate_pinned(size_of::<Request>())?;
-        host_memory::write(memory, &[0; size_of::<Request>()]);
+        // SAFETY: the memory is new, and has this size.
+        unsafe { host_memory::write(memory, &[0; size_of::<Request>()]) };
         // SAFETY: the memory is zeroed, aligned and never freed.
         Ok(Self { request: unsafe { &*memory.as_ptr() }, functions, serving: Mutex::new(()) })
     }
@@ -44,7 +45,7 @@ impl Mailbox {
 
     /// Returns whether there was a request. `side` is a stream that does not wait for the kernel.
     #[inline]
-    pub fn serve(&self, host: &dyn Host, side: &mut Stream) -> Result<bool> {
+    pub fn serve(&self, host: &dyn Host, side: &mut StagingStream) -> Result<bool> {
         let Request { function, len, addresses, sizes, kinds, .. } = self.request;
         let Some(_serving) = (function.load(Relaxed) != 0).then(|| self.serving.try_lock().ok()).flatten() else {
             return Ok(false);

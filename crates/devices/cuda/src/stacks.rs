@@ -1,7 +1,8 @@
 //! The stacks of OpenMP kernels. GCC's code keeps one for each warp in device memory, which the host provides.
 
+use device::Result;
 use map::Block;
-use offload::{BiasedLock, Result};
+use sys::biased::BiasedLock;
 
 use crate::context::Context;
 
@@ -9,7 +10,7 @@ pub const WARP_STACK_BYTES: u64 = 128 << 10;
 /// Beyond this, only the largest launch's stacks are kept.
 const MOST_IDLE_BYTES: u64 = 128 << 20;
 
-/// Stacks that no kernel is using. Those of a launch that fills a large card take hundreds of megabytes, so lanes share.
+/// Stacks that no kernel is using. Those of a launch that fills a large card take hundreds of megabytes, so streams share.
 #[derive(Default)]
 pub struct Stacks {
     idle: BiasedLock<Vec<Block>>,

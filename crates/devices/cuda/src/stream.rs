@@ -1,296 +1,326 @@
-//! A stream, with pinned memory through which small transfers pass.
-//!
-//! A driver call costs microseconds however little it moves. So small transfers that continue one another on the
-//! device are saved up and go as one. Large ones go straight to the driver, which pipelines them through its own buffers.
+//! Launches on one stream.
 
-use std::ffi::c_uint;
+use std::ffi::c_void;
+use std::sync::Arc;
 
-use map::{DeviceAddr, HostAddr, HostRange};
-use offload::backend::{Rows, Transfer};
-use offload::events::Direction;
-use offload::{Result, host_memory};
+use device::gpu::Icvs;
+use device::{DriverEvent, Error, Geometry, Host, Launch, Result, Rows, Stream, Transfer, images};
+use map::{Block, DeviceAddr, HostRange};
 
+use crate::clock::Clock;
 use crate::context::Context;
-use crate::driver::{Copy2D, Driver, Handle, Side2D, Status, call};
+use crate::driver::Handle;
+use crate::geometry::{self, WARP};
+use crate::kernel::LoadedKernel;
+use crate::module::{Loader, Modules};
+use crate::settings;
+use crate::stacks::{Stacks, WARP_STACK_BYTES};
+use crate::staging::{Ordering, StagingStream};
+use crate::turns::{Shape, Turns};
 
-const STAGING_BYTES: usize = 512 << 10;
-/// Above this, a second copy on the host costs more than a call.
-const LARGEST_STAGED: usize = 64 << 10;
+/// A stream keeps stacks up to this size for itself, and spares a small launch the pool's lock.
+const LARGEST_OWN_STACKS: u64 = 8 << 20;
+/// Asking whether a kernel has ended costs a driver call, and looking in a mailbox a load.
+const LOOKS_PER_QUERY: usize = 64;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ordering {
-    /// Like libgomp's work, so that calls to CUDA libraries on the null stream need no synchronisation.
-    WithNullStream = 0,
-    Independent = 1,
-}
-
-/// Staged bytes that the driver has not been told about yet.
-#[derive(Clone, Copy)]
-struct Run {
-    is_upload: bool,
-    device: DeviceAddr,
-    staged: HostRange,
-    /// How far it may grow, once that has been asked: one call may not span two allocations.
-    limit: Option<DeviceAddr>,
-}
-
-pub struct Stream {
+/// What the streams of one card have in common.
+pub struct Shared {
     pub context: &'static Context,
-    ordering: Ordering,
-    /// Made on first use, like the staging memory.
-    handle: Option<Handle>,
-    is_adopted: bool,
-    /// The program has the handle, so there may be work on the stream that ferry does not know of. It may also wait
-    /// for the stream by itself, so its data is never staged.
-    is_exposed: bool,
-    has_work: bool,
-    staging: HostAddr,
-    staged_bytes: usize,
-    run: Option<Run>,
-    /// Staged downloads, with where each belongs.
-    deliveries: Vec<(HostAddr, HostRange)>,
-    /// Where downloads that are not staged go, since the last `finish` or `submit`.
-    direct_downloads: Vec<HostRange>,
+    pub modules: Modules,
+    pub stacks: Stacks,
+    turns: Turns,
+    icvs: Icvs,
 }
 
-impl Stream {
-    pub fn new(context: &'static Context, ordering: Ordering) -> Self {
-        let (handle, is_adopted, is_exposed, has_work, staging, staged_bytes, run, deliveries, direct_downloads) =
-            Default::default();
+impl Shared {
+    pub fn new(context: &'static Context, icvs: Icvs) -> Self {
+        Self { context, modules: Modules::default(), stacks: Stacks::default(), turns: Turns::default(), icvs }
+    }
+}
+
+pub struct CudaStream {
+    shared: Arc<Shared>,
+    stream: StagingStream,
+    /// Moves the data of reverse offloads while `stream` is stuck in the kernel.
+    side: StagingStream,
+    stacks: Block,
+    /// An OpenMP kernel may still be running.
+    has_turn: bool,
+    clock: Clock,
+    /// A copy of the start of [`Modules::kernels`], which spares a launch that lock.
+    kernels: Vec<&'static LoadedKernel>,
+}
+
+impl CudaStream {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        let [stream, side] = [Ordering::WithNullStream, Ordering::Independent]
+            .map(|ordering| StagingStream::new(shared.context, ordering));
         Self {
-            context,
-            ordering,
-            handle,
-            is_adopted,
-            is_exposed,
-            has_work,
-            staging,
-            staged_bytes,
-            run,
-            deliveries,
-            direct_downloads,
+            shared,
+            stream,
+            side,
+            stacks: Block::default(),
+            has_turn: false,
+            clock: Clock::default(),
+            kernels: Vec::new(),
         }
     }
 
-    /// Makes what first use would make, because that may wait for running kernels.
-    #[cold]
-    pub fn prepare(&mut self) -> Result<Handle> {
-        if self.staging.is_null() {
-            self.staging = self.context.allocate_pinned(STAGING_BYTES)?;
-        }
-        let mut handle = self.handle.unwrap_or_default();
-        if self.handle.is_none() {
-            // SAFETY: `handle` outlives the call.
-            unsafe { call!(self.context.enter()?, cuStreamCreate(&mut handle, self.ordering as c_uint)) }?;
-        }
-        Ok(*self.handle.insert(handle))
-    }
-
-    /// Puts a driver call on the stream, after everything before it.
     #[inline]
-    pub fn enqueue(&mut self, name: &'static str, call: impl Fn(&Driver, Handle) -> Status) -> Result<()> {
-        self.flush()?;
-        self.issue(name, call)
+    fn start<const N: usize>(
+        &mut self,
+        function: Handle,
+        blocks: u32,
+        threads: [u32; 2],
+        shared_bytes: u32,
+        parameters: [u64; N],
+    ) -> Result<()> {
+        let pointers = parameters.each_ref().map(|parameter| std::ptr::from_ref(parameter).cast_mut().cast::<c_void>());
+        let pointers = if N == 0 { std::ptr::null_mut() } else { pointers.as_ptr().cast_mut() };
+        // SAFETY: each of GCC's kernels takes these parameters, which the driver copies before it returns.
+        self.stream.enqueue("cuLaunchKernel", |driver, stream| unsafe {
+            (driver.cuLaunchKernel)(
+                function,
+                blocks,
+                1,
+                1,
+                threads[0],
+                threads[1],
+                1,
+                shared_bytes,
+                stream,
+                pointers,
+                std::ptr::null_mut(),
+            )
+        })
     }
 
     #[inline]
-    fn issue(&mut self, name: &'static str, call: impl Fn(&Driver, Handle) -> Status) -> Result<()> {
-        let handle = self.handle.map_or_else(|| self.prepare(), Ok)?;
-        self.has_work = true;
-        self.context.driver.check(name, self.context.on_stream(|driver| call(driver, handle))?)
-    }
-
-    #[inline(always)]
-    fn flush(&mut self) -> Result<()> {
-        // SAFETY: the run lies in the staging memory, which is not used again before `finish`.
-        self.run.take().map_or(Ok(()), |run| unsafe { self.transfer(run.is_upload, run.device, run.staged) })
-    }
-
-    /// # Safety
-    /// `host` stays valid until `finish`.
-    #[inline]
-    unsafe fn transfer(&mut self, is_upload: bool, device: DeviceAddr, host: HostRange) -> Result<()> {
-        let HostRange { start, len } = host;
-        // SAFETY: the caller's promise. The driver checks the device's range.
-        unsafe {
-            if is_upload {
-                self.issue("cuMemcpyHtoDAsync", |driver, stream| {
-                    (driver.cuMemcpyHtoDAsync_v2)(device.0, start.as_ptr(), len, stream)
-                })
-            } else {
-                self.issue("cuMemcpyDtoHAsync", |driver, stream| {
-                    (driver.cuMemcpyDtoHAsync_v2)(start.as_ptr(), device.0, len, stream)
-                })
+    fn has_stacks(&mut self, warps: u32) -> Result<bool> {
+        let len = u64::from(warps) * WARP_STACK_BYTES;
+        if self.stacks.len < len {
+            // An earlier kernel may still be using the old ones.
+            if self.stacks.len > 0 {
+                self.stream.finish()?;
+                self.shared.stacks.put_back(std::mem::take(&mut self.stacks), self.shared.context);
             }
+            self.stacks = self.shared.stacks.take(len, self.shared.context)?.unwrap_or_default();
         }
+        Ok(self.stacks.len >= len)
     }
 
-    /// Reserves staging memory for a transfer, as part of the current run if it continues that.
-    #[inline(always)]
-    fn stage(&mut self, is_upload: bool, device: DeviceAddr, len: usize) -> Result<HostAddr> {
-        if self.staging.is_null() {
-            self.prepare()?;
-        }
-        if self.staged_bytes + len > STAGING_BYTES {
-            self.finish()?;
-        }
-        let start = self.staging.plus(self.staged_bytes);
-        self.staged_bytes += len;
-        if let Some(run) = &mut self.run
-            && (run.is_upload, run.device.plus(run.staged.len)) == (is_upload, device)
-            && device.plus(len)
-                <= *run.limit.get_or_insert_with(|| self.context.end_of_block(run.device).unwrap_or_default())
-        {
-            run.staged.len += len;
-        } else {
-            self.flush()?;
-            self.run = Some(Run { is_upload, device, staged: start.span(len), limit: None });
-        }
-        Ok(start)
-    }
-
-    /// Whether the work so far can go on without the caller, which a download does only to page-locked memory.
     #[inline]
-    pub fn submit(&mut self) -> Result<bool> {
-        self.flush()?;
-        let can_go_on =
-            self.deliveries.is_empty() && self.direct_downloads.iter().all(|to| self.context.knows(to.start));
-        self.direct_downloads.clear();
-        Ok(can_go_on)
-    }
-
-    /// # Safety
-    /// An end that is on the host stays valid until `finish`.
-    pub unsafe fn copy_rows(&mut self, rows: Rows) -> Result<bool> {
-        let Rows { direction, to, from, pitches, len, count } = rows;
-        let is_registered =
-            direction == Direction::ToDevice && crate::vtables::registered_bytes_at(from.untranslated()) > 0;
-        if is_registered || pitches.iter().any(|&pitch| pitch > i32::MAX as usize) {
-            return Ok(false);
+    fn take_turn(&mut self, shape: Shape) -> Result<()> {
+        if self.has_turn {
+            self.give_up_turn()?;
         }
-        let request = Copy2D {
-            from: Side2D::new(from, direction == Direction::ToDevice, pitches[1]),
-            to: Side2D::new(to, direction == Direction::ToHost, pitches[0]),
-            width: len,
-            height: count,
-        };
-        // The call that takes any pitch has no stream, and may return before a copy to the device has ended.
-        self.finish()?;
-        let driver = self.context.enter()?;
-        // SAFETY: the caller's promise. The driver checks the device's rows.
-        unsafe { call!(driver, cuMemcpy2DUnaligned_v2(&request)) }?;
-        // SAFETY: the null stream always exists.
-        unsafe { call!(driver, cuStreamSynchronize(Handle::default())) }.map(|()| true)
-    }
-
-    /// The vendor's handle, with all work so far on it.
-    pub fn expose(&mut self) -> Result<Handle> {
-        self.is_exposed = true;
-        self.flush()?;
-        self.handle.map_or_else(|| self.prepare(), Ok)
-    }
-
-    pub fn adopt(&mut self, handle: Handle) -> Result<()> {
-        self.finish()?;
-        if self.handle != Some(handle) {
-            // The old stream is left alone: the program may have given it to another queue.
-            (self.handle, self.is_adopted, self.is_exposed) = (Some(handle), true, true);
-        }
+        self.shared.turns.enter(shape);
+        self.has_turn = true;
         Ok(())
     }
 
-    /// Makes later work wait for what `other` has now.
-    pub fn follow(&mut self, other: Handle) -> Result<()> {
-        const WITHOUT_TIMING: c_uint = 2;
-        let (driver, mut event) = (self.context.enter()?, Handle::default());
-        // SAFETY: both streams exist, and the event does until the last call.
-        unsafe {
-            call!(driver, cuEventCreate(&mut event, WITHOUT_TIMING))?;
-            call!(driver, cuEventRecord(event, other))?;
-            self.enqueue("cuStreamWaitEvent", |driver, stream| (driver.cuStreamWaitEvent)(stream, event, 0))?;
-            call!(driver, cuEventDestroy_v2(event))
+    /// Waits for the stream's work first. After a fault the others get their turn too, and so hear of it.
+    #[inline(always)]
+    fn give_up_turn(&mut self) -> Result<()> {
+        let outcome = self.stream.finish();
+        if std::mem::take(&mut self.has_turn) {
+            self.shared.turns.leave();
+        }
+        outcome.map_err(|error| self.shared.modules.explain(error))
+    }
+
+    #[inline]
+    fn start_teams(
+        &mut self,
+        kernel: &LoadedKernel,
+        launch: Launch,
+        asked: (Option<u32>, u32),
+        host: &dyn Host,
+    ) -> Result<()> {
+        let changed = kernel.changing_icvs.filter(|_| Icvs::matter_to(launch.geometry));
+        let icvs = changed.map_or(Ok(self.shared.icvs), |addr| Icvs::read(addr, &mut self.stream))?;
+        let (teams, threads) = icvs.complete(asked.0, asked.1);
+        let (mut blocks, threads) = geometry::teams(self.shared.context, kernel, teams, threads);
+        let shape = |blocks| {
+            let teams = |asked| if asked == 0 || asked == blocks { blocks } else { Shape::UNKNOWN_TEAMS };
+            Shape { threads: threads as u8, teams: asked.0.map_or(Shape::NO_TEAMS, teams) }
+        };
+        self.take_turn(shape(blocks))?;
+        if !self.has_stacks(blocks * threads)? {
+            host.trim();
+            // Fewer blocks run the same teams, in turn.
+            while !self.has_stacks(blocks * threads)? {
+                blocks = Some(blocks / 2).filter(|&blocks| blocks > 0).ok_or_else(no_room_for_stacks)?;
+            }
+            self.take_turn(shape(blocks))?;
+        }
+        let parameters = [launch.arguments.0, self.stacks.base.0, WARP_STACK_BYTES];
+        self.start(kernel.function, blocks, [WARP, threads], settings::get().low_latency_bytes, parameters)
+    }
+
+    #[inline]
+    fn start_region(&mut self, launch: Launch, host: &dyn Host) -> Result<()> {
+        let index = launch.kernel.0 as usize;
+        if index >= self.kernels.len() {
+            self.kernels.extend_from_slice(&self.shared.modules.kernels()[self.kernels.len()..]);
+        }
+        let kernel = self.kernels[index];
+        match launch.geometry {
+            Geometry::OpenAcc(asked) => {
+                let [gangs, workers, vector] = geometry::gangs(kernel, asked)?;
+                self.start(kernel.function, gangs, [vector, workers], 0, [launch.arguments.0])
+            }
+            Geometry::OpenMp { teams, thread_limit } if images::requirements().reverse_offload() => {
+                self.launch_and_serve(kernel, launch, (teams, thread_limit), host)
+            }
+            Geometry::OpenMp { teams, thread_limit } => self.start_teams(kernel, launch, (teams, thread_limit), host),
         }
     }
 
-    pub fn is_idle(&mut self) -> Result<bool> {
-        self.flush()?;
-        let Some(handle) = self.handle else { return Ok(true) };
-        // SAFETY: the stream exists.
-        match self.context.on_stream(|driver| unsafe { (driver.cuStreamQuery)(handle) })? {
-            Status::NOT_READY => Ok(false),
-            status => self.context.driver.check("cuStreamQuery", status).map(|()| true),
+    /// Watches the mailboxes until the kernel has ended. It never sleeps, which is what the driver's own wait does too.
+    fn launch_and_serve(
+        &mut self,
+        kernel: &LoadedKernel,
+        launch: Launch,
+        asked: (Option<u32>, u32),
+        host: &dyn Host,
+    ) -> Result<()> {
+        let mailboxes = self.shared.modules.mailboxes();
+        if mailboxes.is_empty() {
+            return self.start_teams(kernel, launch, asked, host);
         }
+        self.side.prepare()?;
+        let frees_put_off = self.shared.context.put_off_frees();
+        self.start_teams(kernel, launch, asked, host)?;
+        while !self.stream.is_idle().map_err(|error| self.shared.modules.explain(error))? {
+            let mut has_served = false;
+            for mailbox in std::iter::repeat_n(&mailboxes, LOOKS_PER_QUERY).flatten() {
+                has_served |= mailbox.serve(host, &mut self.side)?;
+                std::hint::spin_loop();
+            }
+            if !has_served {
+                std::thread::yield_now();
+            }
+        }
+        drop(frees_put_off);
+        self.shared.context.release_put_off();
+        Ok(())
     }
 }
 
-impl Transfer for Stream {
+#[cold]
+fn no_room_for_stacks() -> Error {
+    Error::new("the GPU is out of memory: there is no room for a kernel's stacks")
+}
+
+impl Loader for CudaStream {
+    fn icvs(&self) -> Icvs {
+        self.shared.icvs
+    }
+
+    fn context(&self) -> &'static Context {
+        self.shared.context
+    }
+
+    fn run_alone(&mut self, function: Handle, needs_stack: bool) -> Result<()> {
+        match needs_stack {
+            false => self.start(function, 1, [1, 1], 0, [])?,
+            true if self.has_stacks(1)? => {
+                self.start(function, 1, [1, 1], 0, [self.stacks.base.0 + WARP_STACK_BYTES])?
+            }
+            true => return Err(no_room_for_stacks()),
+        }
+        self.finish()
+    }
+}
+
+impl Transfer for CudaStream {
     #[inline]
     unsafe fn upload(&mut self, to: DeviceAddr, from: HostRange) -> Result<()> {
-        // The bytes to send may be ones that an earlier download has yet to deliver.
-        if self.direct_downloads.iter().chain(self.deliveries.iter().map(|(_, to)| to)).any(|to| to.overlaps(from)) {
-            self.finish()?;
-        }
-        if from.len <= LARGEST_STAGED && !self.is_exposed {
-            host_memory::copy(self.stage(true, to, from.len)?, from);
-            return Ok(());
-        }
-        self.flush()?;
-        // The driver refuses a copy that runs from registered pages into others, as a constant beside a vtable would.
-        let ahead = crate::vtables::registered_bytes_at(from.start).min(from.len);
-        for piece in [from.start.span(ahead), HostRange::between(from.start.plus(ahead), from.end())] {
-            if !piece.is_empty() {
-                // SAFETY: the caller's promise.
-                unsafe { self.transfer(true, to.plus(piece.start.offset_from(from.start)), piece) }?;
-            }
-        }
-        Ok(())
+        // SAFETY: the caller's promise.
+        unsafe { self.stream.upload(to, from) }
     }
 
     #[inline]
     unsafe fn download(&mut self, to: HostRange, from: DeviceAddr) -> Result<()> {
-        if to.len <= LARGEST_STAGED && !self.is_exposed {
-            let staged = self.stage(false, from, to.len)?;
-            self.deliveries.push((staged, to));
-            return Ok(());
-        }
-        if self.deliveries.iter().any(|(_, earlier)| earlier.overlaps(to)) {
-            self.finish()?;
-        }
-        self.flush()?;
-        self.direct_downloads.push(to);
         // SAFETY: the caller's promise.
-        unsafe { self.transfer(false, from, to) }
+        unsafe { self.stream.download(to, from) }
     }
 
     #[inline]
     fn write(&mut self, to: DeviceAddr, bytes: &[u8]) -> Result<()> {
-        for (index, piece) in bytes.chunks(LARGEST_STAGED).enumerate() {
-            host_memory::write(self.stage(true, to.plus(index * LARGEST_STAGED), piece.len())?, piece);
-        }
-        Ok(())
+        self.stream.write(to, bytes)
     }
 
-    #[inline(always)]
-    fn finish(&mut self) -> Result<()> {
-        self.flush()?;
-        if self.has_work || self.is_exposed {
-            // SAFETY: the stream exists.
-            self.issue("cuStreamSynchronize", |driver, stream| unsafe { (driver.cuStreamSynchronize)(stream) })?;
+    #[inline]
+    fn submit(&mut self) -> Result<bool> {
+        self.stream.submit()
+    }
+
+    fn record_event(&mut self) -> Result<Option<DriverEvent>> {
+        let mut event = Handle::default();
+        // SAFETY: the event is made before it is recorded.
+        unsafe {
+            crate::driver::call!(self.shared.context.enter()?, cuEventCreate(&mut event, 0))?;
+            self.stream.enqueue("cuEventRecord", |driver, stream| (driver.cuEventRecord)(event, stream))?;
         }
-        self.deliveries.drain(..).for_each(|(staged, to)| host_memory::copy(to.start, staged.span(to.len)));
-        self.direct_downloads.clear();
-        (self.has_work, self.staged_bytes) = (false, 0);
+        Ok(Some(DriverEvent(event.0.expose_provenance())))
+    }
+
+    fn take_times(&mut self, events: [DriverEvent; 2]) -> Result<Option<[std::time::Instant; 2]>> {
+        self.clock.take_times(self.shared.context, events)
+    }
+
+    #[inline]
+    fn finish(&mut self) -> Result<()> {
+        self.give_up_turn()?;
+        if self.stacks.len > LARGEST_OWN_STACKS {
+            self.shared.stacks.put_back(std::mem::take(&mut self.stacks), self.shared.context);
+        }
         Ok(())
     }
 }
 
-impl Drop for Stream {
-    fn drop(&mut self) {
-        let Ok(driver) = self.finish().and_then(|()| self.context.enter()) else { return };
-        // SAFETY: the stream is ferry's own, and its work has completed.
-        self.handle.filter(|_| !self.is_adopted).map(|handle| unsafe { (driver.cuStreamDestroy_v2)(handle) });
-        if !self.staging.is_null() {
-            self.context.release_pinned(self.staging);
-        }
+impl Stream for CudaStream {
+    fn copy(&mut self, to: DeviceAddr, from: DeviceAddr, len: usize) -> Result<()> {
+        // SAFETY: the driver checks both ranges.
+        self.stream.enqueue("cuMemcpyDtoDAsync", |driver, stream| unsafe {
+            (driver.cuMemcpyDtoDAsync_v2)(to.0, from.0, len, stream)
+        })
+    }
+
+    fn fill(&mut self, to: DeviceAddr, byte: u8, len: usize) -> Result<()> {
+        // SAFETY: the driver checks the range.
+        self.stream
+            .enqueue("cuMemsetD8Async", |driver, stream| unsafe { (driver.cuMemsetD8Async)(to.0, byte, len, stream) })
+    }
+
+    #[inline]
+    fn launch(&mut self, launch: Launch, host: &dyn Host) -> Result<()> {
+        let Some(ptx) = self.shared.context.inspector else { return self.start_region(launch, host) };
+        // SAFETY: it waits for the kernel. An error before that is the kernel's fault, or else ends the process.
+        unsafe { ptx.observe(host, || self.start_region(launch, host).and_then(|()| self.finish())) }
+    }
+
+    unsafe fn copy_rows(&mut self, rows: Rows) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        unsafe { self.stream.copy_rows(rows) }
+    }
+
+    fn native_stream(&mut self) -> Result<Option<*mut c_void>> {
+        self.stream.prepare().map(|handle| Some(handle.0))
+    }
+
+    fn share_stream(&mut self, replacement: Option<*mut c_void>) -> Result<Option<*mut c_void>> {
+        replacement.map_or(Ok(()), |stream| self.stream.adopt(Handle(stream)))?;
+        self.stream.expose().map(|handle| Some(handle.0))
+    }
+
+    fn follow_stream(&mut self, stream: *mut c_void) -> Result<bool> {
+        self.stream.follow(Handle(stream)).map(|()| true)
+    }
+
+    fn is_idle(&mut self) -> Result<bool> {
+        self.stream.is_idle()
     }
 }

@@ -4,9 +4,9 @@
 use std::ffi::c_uint;
 use std::sync::Mutex;
 
+use device::{Error, Result};
 use map::{HostAddr, HostRange};
-use offload::{Error, Result, host_memory, loaded, lock};
-use sys::PAGE;
+use sys::{PAGE, host_memory, loaded, lock};
 
 use crate::context::Context;
 use crate::driver::{Status, attribute, call};
@@ -82,7 +82,8 @@ fn pages_naming(inside: HostAddr, indirect: &[HostAddr]) -> Vec<HostRange> {
     };
     let pages = |range: HostRange| {
         let range = HostRange::between(HostAddr(range.start.0.next_multiple_of(8)), range.end());
-        let words = host_memory::words(range);
+        // SAFETY: the range lies in a loaded object.
+        let words = unsafe { host_memory::words(range) };
         let is_function = |word: &HostAddr| functions.binary_search(word).is_ok();
         let [first, last] = [words.iter().position(is_function)?, words.iter().rposition(is_function)?]
             .map(|index| range.start.0 + 8 * index);

@@ -2,8 +2,8 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use offload::library::Library;
-use offload::{Error, Result};
+use device::{Error, Result};
+use sys::library::Library;
 
 use crate::{callbacks, interop};
 
@@ -12,7 +12,7 @@ const VERSION: c_uint = 3;
 
 pub type Pointer = *mut c_void;
 
-offload::function_table! {
+sys::function_table! {
     Plugin, "GOMP_OFFLOAD_" {
         get_name: fn() -> *const c_char;
         /// Takes the program's requirements, and is negative if there are devices but they do not meet them.

@@ -2,14 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 
+use device::{Error, OrStop, ReverseRequest};
 use map::{DeviceAddr, Site};
-use offload::Error;
-use offload::backend::ReverseRequest;
-use offload::error::OrStop;
 
 use crate::api::Pointer;
 
-type Server<'a> = dyn Fn(DeviceAddr, ReverseRequest, Pointer) -> offload::Result<()> + 'a;
+type Server<'a> = dyn Fn(DeviceAddr, ReverseRequest, Pointer) -> device::Result<()> + 'a;
 
 thread_local! {
     static LAST_ERROR: Cell<Option<&'static RefCell<Option<String>>>> = const { Cell::new(None) };
@@ -53,7 +51,7 @@ pub fn stop(text: &str) -> ! {
     } else {
         error
     };
-    error.with_stack(offload::source::stack()).stop()
+    error.with_stack(sys::source::stack()).stop()
 }
 
 /// `GOMP_PLUGIN_acc_thread`.

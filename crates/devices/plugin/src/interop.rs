@@ -4,9 +4,9 @@ use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_int};
 use std::ptr::{null, null_mut};
 
+use device::Result;
+use device::interop::{Foreign, Value};
 use map::HostAddr;
-use offload::Result;
-use offload::omp::interop::{Foreign, Value};
 
 use crate::api::{Plugin, Pointer, check};
 

@@ -4,27 +4,30 @@
 
 mod api;
 pub mod callbacks;
-mod device;
+mod card;
 mod interop;
-mod lane;
+mod stream;
 
 use std::ffi::{CStr, c_int, c_uint};
 
-use offload::backend::{Backend, Device, Vendor};
-use offload::devices::Provider;
-use offload::library::Library;
-use offload::{Result, images};
+use device::{Backend, Device, DeviceType, Provider, Result, images};
+use sys::library::Library;
 
 use api::Plugin;
 
-pub const PROVIDER: Provider = Provider { name: "plugin", machines: &[images::GCN, images::NVPTX], probe };
+pub const PROVIDER: Provider = Provider {
+    names: &["plugin"],
+    machines: &[images::GCN, images::NVPTX],
+    is_linked: device::gpu::is_linked_to_vendors_runtime,
+    probe,
+};
 
-const PLUGINS: [(&str, i32, Vendor); 2] =
-    [("gcn", images::GCN, Vendor::Radeon), ("nvptx", images::NVPTX, Vendor::Nvidia)];
+const PLUGINS: [(&str, i32, DeviceType); 2] =
+    [("gcn", images::GCN, DeviceType::RADEON), ("nvptx", images::NVPTX, DeviceType::NVIDIA)];
 
 /// Takes the first plugin that has a device, among those for which the program has an image if it has any.
 fn probe() -> std::result::Result<Box<dyn Backend>, String> {
-    if offload::events::is_checking() {
+    if events::needs(events::Needs::GUARD_PAGES) {
         return Err("the checker cannot see into a plugin's device: use `--device ptx` or the twin".into());
     }
     let has_image = |machine| !images::registered(machine).is_empty();
@@ -42,9 +45,9 @@ fn probe() -> std::result::Result<Box<dyn Backend>, String> {
 }
 
 /// Starts the vendor's driver before the plugin does, because the plugin ends the process if that fails.
-fn start_driver(vendor: Vendor) -> std::result::Result<(), String> {
+fn start_driver(vendor: DeviceType) -> std::result::Result<(), String> {
     let (file, start) = match vendor {
-        Vendor::Radeon => {
+        DeviceType::RADEON => {
             (std::env::var_os("HSA_RUNTIME_LIB").unwrap_or_else(|| "libhsa-runtime64.so.1".into()), "hsa_init")
         }
         _ => ("libcuda.so.1".into(), "cuInit"),
@@ -54,7 +57,7 @@ fn start_driver(vendor: Vendor) -> std::result::Result<(), String> {
         let driver =
             Library::open(&file).map_err(|why| format!("the plugin loads, but its driver does not ({why})"))?;
         match vendor {
-            Vendor::Radeon => driver.function::<extern "C" fn() -> c_int>(start).map(|start| start()),
+            DeviceType::RADEON => driver.function::<extern "C" fn() -> c_int>(start).map(|start| start()),
             _ => driver.function::<extern "C" fn(c_uint) -> c_int>(start).map(|start| start(0)),
         }
     };
@@ -65,7 +68,7 @@ fn start_driver(vendor: Vendor) -> std::result::Result<(), String> {
     }
 }
 
-fn count_devices(plugin: &Plugin, vendor: Vendor) -> std::result::Result<usize, String> {
+fn count_devices(plugin: &Plugin, vendor: DeviceType) -> std::result::Result<usize, String> {
     start_driver(vendor)?;
     let required = images::requirements();
     // SAFETY: takes only a number.
@@ -82,12 +85,12 @@ fn count_devices(plugin: &Plugin, vendor: Vendor) -> std::result::Result<usize, 
 struct Devices {
     plugin: &'static Plugin,
     machine: i32,
-    vendor: Vendor,
+    vendor: DeviceType,
     count: usize,
 }
 
 impl Backend for Devices {
-    fn vendor(&self) -> Vendor {
+    fn device_type(&self) -> DeviceType {
         self.vendor
     }
 
@@ -100,7 +103,7 @@ impl Backend for Devices {
         format!("through GCC's {} plugin", unsafe { CStr::from_ptr((self.plugin.get_name)()) }.to_string_lossy())
     }
 
-    fn open(&self, number: usize) -> Result<Box<dyn Device>> {
-        Ok(Box::new(device::PluginDevice::open(self.plugin, self.machine, number)?))
+    fn open(&self, number: usize, icvs: device::gpu::Icvs) -> Result<Box<dyn Device>> {
+        Ok(Box::new(card::PluginDevice::open(self.plugin, self.machine, number, icvs)?))
     }
 }

@@ -10,4 +10,5 @@ extern crate sys;
 #[macro_use]
 mod host;
 
-mod device;
+mod fork;
+mod offloading;

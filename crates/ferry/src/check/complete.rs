@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use report::findings::{Finding, Place};
+use report::findings::{Finding, SourceLocation};
 use report::path;
 
 use crate::directive;
-use crate::places::{Places, own_place, spelt_as_on_disk};
+use crate::locations::{Locations, own_place, spelt_as_on_disk};
 
 /// A device image has file names as the compiler was given them. The host's places show from which folder that was.
-fn anchor_image_files(stack: &mut [Place]) {
+fn anchor_image_files(stack: &mut [SourceLocation]) {
     let anchors: Vec<PathBuf> =
         stack.iter().filter_map(|place| place.object.as_ref().and(place.file.as_deref()).map(path::decode)).collect();
     for file in stack.iter_mut().filter(|place| place.object.is_none()).filter_map(|place| place.file.as_mut()) {
@@ -23,7 +23,7 @@ fn anchor_image_files(stack: &mut [Place]) {
 }
 
 pub fn complete(findings: &mut [Finding]) {
-    let mut places = Places::default();
+    let mut places = Locations::default();
     for finding in findings {
         finding.stack = finding.stack.iter().flat_map(|place| places.expand(place)).collect();
         anchor_image_files(&mut finding.stack);
@@ -36,7 +36,7 @@ pub fn complete(findings: &mut [Finding]) {
 
 /// Memory on the heap or the stack has no symbol. But if just one of the names in the directive that mapped it is also
 /// on the line of the mistake, that is the one.
-fn name_in_common(finding: &Finding, places: &mut Places) -> Option<String> {
+fn name_in_common(finding: &Finding, places: &mut Locations) -> Option<String> {
     let mapping = finding.related.iter().find(|related| related.message.contains("mapped here"))?;
     let (directive, statement) = (places.statement(&mapping.place)?, places.line(&finding.place)?);
     let words = |text: &str| -> BTreeSet<String> {

@@ -5,10 +5,10 @@ use std::fmt::Write;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer};
 use report::findings::{Finding, Report, Severity};
 
-use crate::places::Places;
+use crate::locations::Locations;
 use crate::show::{self, counted, plural, printable, with_place};
 
-fn finding(finding: &Finding, places: &mut Places) -> String {
+fn finding(finding: &Finding, places: &mut Locations) -> String {
     let level = if finding.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
     let variable = finding.variable.as_ref().map(|name| format!("`{name}`: ")).unwrap_or_default();
     let title = level.primary_title(printable(&format!("{variable}{}", finding.message))).id(finding.kind.to_string());
@@ -33,7 +33,7 @@ fn finding(finding: &Finding, places: &mut Places) -> String {
 }
 
 pub fn report(report: &Report) -> String {
-    let mut places = Places::default();
+    let mut places = Locations::default();
     let mut text: String = report.findings.iter().map(|it| finding(it, &mut places) + "\n\n").collect();
     let summary = &report.summary;
     let [errors, warnings] = [Severity::Error, Severity::Warning]

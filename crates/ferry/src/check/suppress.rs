@@ -12,7 +12,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use report::findings::{Finding, Kind, Place};
+use report::findings::{Finding, Kind, SourceLocation};
 use report::path;
 
 #[derive(Debug, Default)]
@@ -89,7 +89,7 @@ fn is_end_of(path: Option<&String>, end: &str) -> bool {
 }
 
 /// `FILE`, `FILE:LINE` or `FILE:LINE:COLUMN`. The column that a finding shows is only where the line's text starts.
-fn names_source(text: &str, place: &Place) -> bool {
+fn names_source(text: &str, place: &SourceLocation) -> bool {
     fn split_number(text: &str) -> Option<(&str, u32)> {
         text.rsplit_once(':').and_then(|(before, number)| Some((before, number.parse().ok()?)))
     }
@@ -99,7 +99,7 @@ fn names_source(text: &str, place: &Place) -> bool {
 }
 
 /// `OBJECT+0xADDRESS`, perhaps after `FUNCTION in`, as a finding without debug information is shown.
-fn names_address(text: &str, place: &Place) -> bool {
+fn names_address(text: &str, place: &SourceLocation) -> bool {
     let text = place.function.as_ref().and_then(|name| text.strip_prefix(&format!("{name} in "))).unwrap_or(text);
     text.rsplit_once("+0x").is_some_and(|(object, address)| {
         is_end_of(place.object.as_ref(), object)
@@ -142,11 +142,11 @@ pub fn line_for(finding: &Finding) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use report::findings::{Place, Severity};
+    use report::findings::{Severity, SourceLocation};
 
     fn covers(text: &str) -> bool {
         let mut finding = Finding::new(Kind::StaleOnHost, Severity::Error, String::new(), Vec::new());
-        finding.place = Place {
+        finding.place = SourceLocation {
             file: Some("/src/my app/io.c".into()),
             line: Some(12),
             function: Some("save._omp_fn.0".into()),

@@ -9,12 +9,12 @@ use report::profile::{Advice, Remedy, Waste, WasteKind};
 use super::names::{self, Names};
 use super::recording::{Recording, Row, is_fortran};
 use crate::directive;
-use crate::places::Places;
+use crate::locations::Locations;
 
 /// Fewer repeats of an allocation than this are not a loop.
 const LEAST_REALLOCATIONS: u64 = 8;
 
-pub fn of(recording: &Recording, places: &mut Places) -> Vec<Advice> {
+pub fn of(recording: &Recording, places: &mut Locations) -> Vec<Advice> {
     let Recording { rows, wastes, .. } = recording;
     // A line that was inlined twice has two rows.
     let mut firsts = BTreeMap::new();
@@ -61,7 +61,7 @@ fn group(wastes: &[Wasted], rows: usize) -> BTreeMap<(Remedy, u32), Vec<&Wasted>
     groups
 }
 
-fn advise(remedy: Remedy, wastes: &[&Wasted], rows: &[Row], places: &mut Places) -> Option<Advice> {
+fn advise(remedy: Remedy, wastes: &[&Wasted], rows: &[Row], places: &mut Locations) -> Option<Advice> {
     if remedy == Remedy::AllocateOnce && wastes.iter().map(|waste| waste.count).sum::<u64>() < LEAST_REALLOCATIONS {
         return None;
     }

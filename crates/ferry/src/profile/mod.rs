@@ -20,8 +20,8 @@ use report::job::Rank;
 pub use recording::Recording;
 
 use crate::launch::Launch;
+use crate::locations::Locations;
 use crate::output::{self, Output};
-use crate::places::Places;
 use crate::{child, inputs, show};
 
 /// What `profile` and `report` can write.
@@ -63,7 +63,7 @@ impl Outputs {
         [&self.json, &self.trace, &self.html].into_iter().flatten()
     }
 
-    pub fn text(&self, profile: &report::profile::Profile, places: &mut Places) -> String {
+    pub fn text(&self, profile: &report::profile::Profile, places: &mut Locations) -> String {
         text::profile(profile, self.top, places)
     }
 
@@ -117,7 +117,7 @@ impl Profile {
         command.env("FERRY_PROFILE_EVENTS", if has_timeline { self.events } else { 0 }.to_string());
         let status = child::run(command, &self.launch.command_line[0])?;
 
-        let mut places = Places::default();
+        let mut places = Locations::default();
         let recordings = Recording::read_all(&journal, &mut places).context("cannot read what was recorded")?;
         let mut profile = report::profile::Profile::default();
         recordings.iter().for_each(|recording| profile.add(recording.profile(&mut places)));

@@ -9,7 +9,7 @@ use report::profile::WasteKind;
 
 use super::recording::Row;
 use crate::directive::{self, Clause};
-use crate::places::Places;
+use crate::locations::Locations;
 use crate::show;
 
 /// An item of a data clause.
@@ -65,7 +65,7 @@ pub struct Names {
 
 impl Names {
     /// Adds the data that one row wastes.
-    pub fn add(&mut self, row: &Row, wastes: &[&Wasted], places: &mut Places) {
+    pub fn add(&mut self, row: &Row, wastes: &[&Wasted], places: &mut Locations) {
         let mut data: Vec<&Data> = wastes.iter().filter_map(|waste| waste.data.as_ref()).collect();
         data.sort_by_key(|data| (data.start, data.bytes));
         data.dedup();

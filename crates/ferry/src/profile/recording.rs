@@ -5,12 +5,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use report::findings::Place;
+use report::findings::SourceLocation;
 use report::journal::{self, Record, Wasted};
 use report::profile::{Counts, Line, Process, Profile};
 
 use super::advice;
-use crate::places::{Places, is_own, own_place};
+use crate::locations::{Locations, is_own, own_place};
 use crate::show;
 
 pub struct Recording {
@@ -22,8 +22,8 @@ pub struct Recording {
 }
 
 pub struct Row {
-    pub place: Place,
-    pub callers: Vec<Place>,
+    pub place: SourceLocation,
+    pub callers: Vec<SourceLocation>,
     /// The directive or statement, or else the routine that it calls.
     pub text: String,
     /// `file:line`, without the folder.
@@ -33,20 +33,20 @@ pub struct Row {
     pub most_sent: u64,
 }
 
-pub fn is_fortran(place: &Place) -> bool {
+pub fn is_fortran(place: &SourceLocation) -> bool {
     let extension = place.file.as_ref().and_then(|file| Path::new(file).extension());
     extension.is_some_and(|extension| extension.to_string_lossy().starts_with(['f', 'F']))
 }
 
 impl Row {
-    fn complete(row: journal::Row, places: &mut Places) -> Self {
-        let frames: Vec<Vec<Place>> = row.stack.iter().map(|place| places.expand(place)).collect();
+    fn complete(row: journal::Row, places: &mut Locations) -> Self {
+        let frames: Vec<Vec<SourceLocation>> = row.stack.iter().map(|place| places.expand(place)).collect();
         // Without a line of its own, the call is known by its address, and not by its caller's line.
         let has_line = frames.first().is_some_and(|first| first.iter().any(|place| place.line.is_some()));
         let stack = if has_line { frames.concat() } else { frames.into_iter().next().unwrap_or_default() };
         let place = own_place(&stack);
         // gfortran's `main` only calls the program.
-        let is_shown = |it: &Place| is_own(it) && !(is_fortran(it) && it.function.as_deref() == Some("main"));
+        let is_shown = |it: &SourceLocation| is_own(it) && !(is_fortran(it) && it.function.as_deref() == Some("main"));
         let callers = stack.into_iter().skip_while(|it| *it != place).skip(1).filter(is_shown).collect();
         let text = places.statement(&place).filter(|text| text.contains(char::is_alphabetic)).unwrap_or_else(|| {
             let function = place.function.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
@@ -59,12 +59,12 @@ impl Row {
 
 impl Recording {
     /// One for each process that has added to the file.
-    pub fn read_all(path: &Path, places: &mut Places) -> Result<Vec<Self>> {
+    pub fn read_all(path: &Path, places: &mut Locations) -> Result<Vec<Self>> {
         let processes = journal::processes(&File::open(path)?)?;
         processes.into_iter().map(|chunks| Self::read(path, chunks, places)).collect()
     }
 
-    fn read(path: &Path, chunks: Vec<u64>, places: &mut Places) -> Result<Self> {
+    fn read(path: &Path, chunks: Vec<u64>, places: &mut Locations) -> Result<Self> {
         let (mut process, mut rows, mut wastes) = (Process::default(), Vec::new(), Vec::new());
         journal::read(&File::open(path)?, &chunks, |record| {
             match record {
@@ -92,7 +92,7 @@ impl Recording {
         })?)
     }
 
-    pub fn profile(&self, places: &mut Places) -> Profile {
+    pub fn profile(&self, places: &mut Locations) -> Profile {
         let ranks = Vec::from_iter(self.process.job.map(|job| job.rank));
         let line = |row: &Row| Line {
             place: row.place.clone(),

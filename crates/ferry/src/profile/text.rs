@@ -6,7 +6,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer};
 use report::profile::{Advice, Counts, Profile};
 
 use super::table;
-use crate::places::Places;
+use crate::locations::Locations;
 use crate::show::{self, counted, printable};
 
 const MOST_ADVICE: usize = 5;
@@ -14,7 +14,7 @@ const MOST_RELATED: usize = 4;
 const MOST_PROCESSES: usize = 8;
 const WIDEST_TEXT: usize = 44;
 
-pub fn profile(profile: &Profile, top: usize, places: &mut Places) -> String {
+pub fn profile(profile: &Profile, top: usize, places: &mut Locations) -> String {
     let mut text = String::new();
     for process in profile.processes.iter().take(MOST_PROCESSES) {
         let _ = writeln!(text, "ferry profile: {}", table::process(process));
@@ -64,7 +64,7 @@ fn lines(profile: &Profile, top: usize) -> String {
     text + &left_out(profile.lines.len(), top, "line")
 }
 
-fn advice(advice: &Advice, places: &mut Places) -> String {
+fn advice(advice: &Advice, places: &mut Locations) -> String {
     let title = printable(&format!("{}: {}", advice.message, table::gain(advice)));
     let title = Level::WARNING.with_name("advice").primary_title(title);
     let mut group = show::with_place(Group::with_title(title), &advice.place, AnnotationKind::Primary, places);

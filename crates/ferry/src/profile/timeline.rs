@@ -12,11 +12,11 @@ use super::Recording;
 pub struct Track {
     /// `None` is the host.
     pub device: Option<u16>,
-    pub lane: Lane,
+    pub lane: TrackKind,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
+pub enum TrackKind {
     Thread(u32),
     Queue(i32),
 }
@@ -24,15 +24,15 @@ pub enum Lane {
 impl Track {
     pub fn of(span: &Span) -> Self {
         let device = (span.activity != Activity::Call).then_some(span.device);
-        Self { device, lane: span.queue.map_or(Lane::Thread(span.thread), Lane::Queue) }
+        Self { device, lane: span.queue.map_or(TrackKind::Thread(span.thread), TrackKind::Queue) }
     }
 
     pub fn lane_name(self) -> String {
         match (self.device, self.lane) {
-            (None, Lane::Thread(thread)) => format!("thread {thread}"),
-            (_, Lane::Thread(thread)) => format!("for thread {thread}"),
-            (_, Lane::Queue(..0)) => "default queue".into(),
-            (_, Lane::Queue(queue)) => format!("queue {queue}"),
+            (None, TrackKind::Thread(thread)) => format!("thread {thread}"),
+            (_, TrackKind::Thread(thread)) => format!("for thread {thread}"),
+            (_, TrackKind::Queue(..0)) => "default queue".into(),
+            (_, TrackKind::Queue(queue)) => format!("queue {queue}"),
         }
     }
 }

@@ -8,7 +8,7 @@ use report::journal::{Activity, Record, Span};
 use serde::Serialize;
 use serde_json::json;
 
-use super::timeline::{self, Lane, Track};
+use super::timeline::{self, Track, TrackKind};
 use super::{Recording, table};
 
 const VERSION: u32 = 1;
@@ -133,7 +133,7 @@ impl Writer<'_> {
             self.flows += 1;
             let flow = Event::<Details> { name: "launch", cat: "launch", id: Some(self.flows), ..Event::default() };
             let (thread, asked_at) = span.asked;
-            let host = self.track(recording, Track { device: None, lane: Lane::Thread(thread) })?;
+            let host = self.track(recording, Track { device: None, lane: TrackKind::Thread(thread) })?;
             self.put(&Event { ph: "s", pid: host.0, tid: host.1, ts: self.time(asked_at), ..flow })?;
             self.put(&Event { ph: "f", bp: Some("e"), pid, tid, ts, ..flow })?;
         }

@@ -221,3 +221,18 @@ fn the_log_has_each_decision_with_its_line_and_counts() {
     let lines = log.lines().filter(|line| !line.contains("a device image")).map(without_addresses);
     assert_eq!(lines.collect::<Vec<_>>().join("\n"), expected);
 }
+
+/// Each program fails unless its `async` work is on CUDA's stream when the directive returns, or still running then.
+#[test]
+fn profiling_a_gpu_makes_no_queue_wait_and_times_all_of_its_kernels() {
+    for (file, launches) in [("tests/programs/gpu/null-stream.c", 40), ("tests/profile/overlap.c", 3)] {
+        let flags = ["-O1", "-g", "-fopenacc", "-foffload=nvptx-none"];
+        let program = Build::new(&Toolchain::find().unwrap(), repository().join(file)).flags(flags).program().unwrap();
+        let (outcome, profile) = Desk::new().profile("--device ptx", &program, "");
+        assert!(outcome.succeeded() && profile.total.launches == launches, "{outcome}");
+        assert!(
+            profile.lines.iter().all(|line| (line.counts.launches > 0) == (line.counts.kernel_ns > 0)),
+            "{outcome}"
+        );
+    }
+}

@@ -1,48 +1,32 @@
 //! OpenMP's and OpenACC's device constructs, on any back end.
 //!
-//! A construct arrives in [`omp`] or [`acc`] as typed clauses. It opens a [`session::Session`] on a [`Target`], whose
-//! map turns the clauses into a plan, and a port carries the plan out through the back end's [`backend::Lane`].
+//! Each module uses only those below it:
 //!
-//! Host addresses in clauses and arguments are the program's own, and are trusted to be valid as its constructs say.
-//! The `host_memory` module and the back ends' lanes are the only places that follow them.
+//! | module | its job |
+//! |---|---|
+//! | [`omp`], [`acc`] | the two programming interfaces |
+//! | [`devices`] | which devices there are, from first use to exit |
+//! | `construct` | one construct on one device: asks the map, and acts on its plan |
+//! | `reverse` | a kernel's calls to the host |
+//! | `order` | makes work wait for the operations in flight that it must follow |
+//! | `state` | an open device: its map, memory and operations in flight, under one lock |
+//! | `transfer` | gives copies and kernels to a back end's stream |
+//! | [`clauses`] | GCC's arrays as typed clauses, and a region's argument block |
+//!
+//! A host address enters only through an `unsafe` function, whose caller promises that it is valid as the program's
+//! construct or routine says, until that has completed. Every access inside relies on that promise.
 
 pub mod acc;
-mod arguments;
-pub mod backend;
-mod backlog;
-mod biased;
-mod bundles;
-mod copies;
-mod data_regions;
+mod buffer;
+pub mod clauses;
+mod construct;
 pub mod devices;
-pub mod elf;
-mod ended;
-pub mod error;
-pub mod events;
-pub mod gcc;
-pub mod gpu;
-mod heap;
-pub mod host_memory;
-pub mod images;
-pub mod imports;
-pub mod library;
-pub mod loaded;
+mod errors;
 pub mod omp;
 mod order;
-mod port;
 mod reverse;
-mod session;
-mod snapshot;
-pub mod source;
-pub mod stray;
-mod stream;
-mod sync;
-mod target;
-pub mod window;
+mod state;
+mod transfer;
 mod workers;
 
-pub use biased::BiasedLock;
-pub use error::{Error, Result};
-pub use map::{DeviceAddr, HostAddr, HostRange, Site};
-pub use sync::lock;
-pub use target::{Target, configured_capacity};
+pub use construct::{DataConstruct, DeviceAddresses};

@@ -1,54 +1,73 @@
 //! Reverse offload: runs a host function for a device, on the host's own copies of mapped data and on temporary
 //! copies of the rest. Here the addresses in clauses are the device's, `to` means towards the host, and `from` back.
 
+use device::region::{self, Arrays};
+use device::{Error, Host, Result, ReverseRequest, Transfer};
+use events::{Event, Phase, Touch, Verdict};
 use map::{Align, Clause, DeviceAddr, HostAddr, HostRange, Map, MapError, Motion, Note, POINTER_BYTES, Plan, Step};
 use smallvec::SmallVec;
+use sys::host_memory;
 
-use crate::backend::{ReverseRequest, Transfer};
-use crate::events::{self, Event, Origin, Phase};
-use crate::gcc::{Arrays, Clauses, Context};
-use crate::host_memory::{self, Buffer};
-use crate::port::take_steps;
-use crate::target::new_plan;
-use crate::{Error, Result, order};
+use crate::buffer::Buffer;
+use crate::clauses::{ClauseContext, Clauses};
+use crate::state::{Directive, new_plan};
+use crate::transfer::{Observer, take_steps};
+use crate::{errors, order};
 
 /// No construct has more items. A larger count is a damaged request.
 const MOST_ITEMS: usize = 1 << 20;
 
-pub(crate) fn serve(origin: Origin, request: ReverseRequest, device: &mut dyn Transfer) -> Result<()> {
-    let mut clauses = Clauses::new();
-    fetch_clauses(request, device, &mut clauses)?;
-    let function = request.function;
-    events::emit(|| Event::Reverse { origin, function, phase: Phase::Before });
+impl Host for Directive {
+    fn serve(&self, request: ReverseRequest, stream: &mut dyn Transfer) -> Result<()> {
+        let mut clauses = Clauses::new();
+        fetch_clauses(request, stream, &mut clauses)?;
+        let (origin, function) = (self.origin(), request.function);
+        events::emit(|| Event::Reverse { origin, function, phase: Phase::Before });
 
-    let mut visit =
-        Visit { temporaries: SmallVec::new(), inbound: new_plan(), outbound: new_plan(), pointers: Vec::new() };
-    let mut slots: SmallVec<[HostAddr; 16]> = SmallVec::new();
-    let placed = origin.target.inspect_map(|map| visit.place_all(map, &clauses.items, &mut slots));
-    placed.map_err(|error| error.note("the construct is a reverse offload, so these addresses are the device's"))?;
-    carry_out(&visit.inbound, origin, device)?;
-    visit.translate_pointers(origin, device)?;
+        let mut data =
+            HostData { temporaries: SmallVec::new(), inbound: new_plan(), outbound: new_plan(), pointers: Vec::new() };
+        let mut slots: SmallVec<[HostAddr; 16]> = SmallVec::new();
+        let placed = data.place_all(&mut self.device.lock().map, &clauses.items, &mut slots);
+        placed
+            .map_err(|error| error.note("the construct is a reverse offload, so these addresses are the device's"))?;
+        carry_out(&data.inbound, *self, stream)?;
+        data.translate_pointers(*self, stream)?;
 
-    sched::target::run_region(None, || host_memory::call(function, HostAddr::of(slots.as_mut_ptr())));
+        // SAFETY: the back end has found the function in the host's table, and `slots` has a word for each of its clauses.
+        sched::target::run_region(None, || unsafe { region::call(function, HostAddr::of(slots.as_mut_ptr())) });
 
-    visit.restore_pointers();
-    carry_out(&visit.outbound, origin, device)?;
-    events::emit(|| Event::Reverse { origin, function, phase: Phase::After });
-    Ok(())
+        data.pointers.iter().for_each(|pointer| pointer.set(pointer.device_value));
+        carry_out(&data.outbound, *self, stream)?;
+        events::emit(|| Event::Reverse { origin, function, phase: Phase::After });
+        Ok(())
+    }
+
+    fn trim(&self) {
+        self.device.trim();
+    }
+
+    fn touch(&self, touch: Touch) -> Verdict {
+        events::touch(self.origin(), touch)
+    }
 }
 
 /// It does not wait for the queues, as other synchronous work does: its own kernel is running.
-fn carry_out(plan: &Plan, origin: Origin, device: &mut dyn Transfer) -> Result<()> {
+fn carry_out(plan: &Plan, directive: Directive, stream: &mut dyn Transfer) -> Result<()> {
     if plan.steps.is_empty() {
         return Ok(());
     }
-    let mut state = origin.target.state();
-    let ticket = state.table.open(crate::sync::this_thread());
-    crate::session::add_steps(&mut state.table, ticket, plan, true);
-    order::perform(origin.target, state, ticket, || take_steps(plan, origin, device).and_then(|()| device.finish())).1
+    let mut state = directive.device.lock();
+    let ticket = state.table.open(sys::sync::this_thread());
+    order::add_steps(&mut state.table, ticket, plan, true);
+    let copy = || {
+        let mut observer = Observer::default();
+        take_steps(plan, None, directive.origin(), stream, &mut observer)?;
+        stream.finish().and_then(|()| observer.report_completed(stream))
+    };
+    order::perform(directive.device, state, ticket, copy).1
 }
 
-fn fetch_clauses(request: ReverseRequest, device: &mut dyn Transfer, clauses: &mut Clauses) -> Result<()> {
+fn fetch_clauses(request: ReverseRequest, stream: &mut dyn Transfer, clauses: &mut Clauses) -> Result<()> {
     let len = request.len;
     if len > MOST_ITEMS {
         return Err(Error::new(format_args!("a reverse offload request claims to have {len} items")));
@@ -63,10 +82,11 @@ fn fetch_clauses(request: ReverseRequest, device: &mut dyn Transfer, clauses: &m
     ];
     for (to, from) in arrays.into_iter().filter(|_| len > 0) {
         // SAFETY: the three vectors have these sizes, and are left alone until `finish`.
-        unsafe { device.download(to, from) }?;
+        unsafe { stream.download(to, from) }?;
     }
-    device.finish()?;
-    clauses.decode(Arrays { addresses: &addresses, sizes: &sizes, kinds: &kinds }, Context::Reverse)
+    stream.finish()?;
+    // SAFETY: in this context no address is followed on the host.
+    unsafe { clauses.decode(Arrays { addresses: &addresses, sizes: &sizes, kinds: &kinds }, ClauseContext::Reverse) }
 }
 
 /// A host copy of device memory that is not mapped.
@@ -86,7 +106,15 @@ struct Pointer {
     device_value: [u8; POINTER_BYTES],
 }
 
-struct Visit {
+impl Pointer {
+    fn set(&self, value: [u8; POINTER_BYTES]) {
+        // SAFETY: it lies in a temporary.
+        unsafe { host_memory::write(self.host, &value) }
+    }
+}
+
+/// Where the host function finds its data, and the copies that bring it there and back.
+struct HostData {
     temporaries: SmallVec<[Temporary; 4]>,
     inbound: Plan,
     outbound: Plan,
@@ -98,7 +126,7 @@ fn on_device(addr: HostAddr) -> DeviceAddr {
     addr.untranslated()
 }
 
-impl Visit {
+impl HostData {
     fn place_all(&mut self, map: &mut Map, clauses: &[Clause], slots: &mut SmallVec<[HostAddr; 16]>) -> Result<()> {
         // A pointer inside mapped data stays on its side, whether or not the host's construct attached it.
         let is_pointer = |clause: &&Clause| {
@@ -170,7 +198,7 @@ impl Visit {
         let device = on_device(section.start);
         let Some(entry) = map.entry_overlapping_device(device, section.len.max(1) as u64) else {
             if motion.present {
-                return Err(Error::of_map(MapError::NotPresent(section), "the host"));
+                return Err(errors::of_map(MapError::NotPresent(section), "the host"));
             }
             let host = self.in_temporary(section).map_or_else(|| self.make_temporary(section, align, false), Ok)?;
             self.copy(host.span(section.len), device, motion);
@@ -179,7 +207,7 @@ impl Visit {
         let host = entry.to_host(device).span(section.len);
         let inside = host.intersection(entry.host);
         if inside != host && !motion.implicit && motion != Motion::NONE {
-            return Err(Error::of_map(MapError::PartialOverlap { section, neighbour: entry.into() }, "the host"));
+            return Err(errors::of_map(MapError::PartialOverlap { section, neighbour: entry.into() }, "the host"));
         }
         if motion.always {
             let to_device = |addr: HostAddr| device.plus(addr.offset_from(host.start));
@@ -228,19 +256,14 @@ impl Visit {
         mapped.or_else(|| self.in_temporary(addr.span(1)))
     }
 
-    fn translate_pointers(&mut self, origin: Origin, device: &mut dyn Transfer) -> Result<()> {
-        for index in 0..self.pointers.len() {
-            let pointer = &mut self.pointers[index];
-            device.read(pointer.device, &mut pointer.device_value)?;
-            let (at, bias, value) = (pointer.host, pointer.bias, HostAddr(usize::from_ne_bytes(pointer.device_value)));
-            let target =
-                origin.target.inspect_map(|map| self.to_host(map, value.plus(bias))).filter(|_| !value.is_null());
-            host_memory::write(at, &target.map_or(value, |target| target.minus(bias)).0.to_ne_bytes());
+    fn translate_pointers(&mut self, directive: Directive, stream: &mut dyn Transfer) -> Result<()> {
+        self.pointers.iter_mut().try_for_each(|pointer| stream.read(pointer.device, &mut pointer.device_value))?;
+        for pointer in &self.pointers {
+            let value = HostAddr(usize::from_ne_bytes(pointer.device_value));
+            let pointee =
+                self.to_host(&mut directive.device.lock().map, value.plus(pointer.bias)).filter(|_| !value.is_null());
+            pointer.set(pointee.map_or(value, |pointee| pointee.minus(pointer.bias)).0.to_ne_bytes());
         }
         Ok(())
-    }
-
-    fn restore_pointers(&self) {
-        self.pointers.iter().for_each(|pointer| host_memory::write(pointer.host, &pointer.device_value));
     }
 }

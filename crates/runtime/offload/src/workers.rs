@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::sync::{LOOKS_BEFORE_SLEEP, linger, lock};
+use sys::fork::Lazy;
+use sys::sync::{LOOKS_BEFORE_SLEEP, linger, lock};
 
 /// More deferred constructs than this wait their turn.
 const MOST_WORKERS: usize = 64;
@@ -14,6 +15,12 @@ const MOST_WORKERS: usize = 64;
 const LONGEST_IDLE: Duration = Duration::from_millis(500);
 
 type Job = Box<dyn FnOnce() + Send>;
+
+pub(crate) static WORKERS: Lazy<Workers> = Lazy::new();
+
+pub(crate) fn get() -> &'static Workers {
+    WORKERS.get_or_init(Workers::default)
+}
 
 #[derive(Default)]
 pub(crate) struct Workers {
@@ -83,6 +90,7 @@ impl Workers {
                 state.asleep -= 1;
                 if sleep.timed_out() && state.jobs.is_empty() {
                     (state.threads, state.idle) = (state.threads - 1, state.idle - 1);
+                    sys::sanitizer::set_hidden(false);
                     return;
                 }
                 continue;

@@ -7,8 +7,8 @@
 
 use std::ops::Range;
 
+use events::DeviceView;
 use map::{DeviceAddr, HostAddr, HostRange, Site};
-use offload::Target;
 use sys::{PAGE, raw};
 
 /// Up to this size, an area is compared whole around every launch. A larger one is compared a page at a time, as used.
@@ -39,7 +39,7 @@ pub struct Page {
 }
 
 pub struct Area {
-    pub target: &'static Target,
+    pub on: &'static dyn DeviceView,
     pub device: DeviceAddr,
     /// `None` for memory that the program allocated on the device.
     pub host: Option<HostAddr>,
@@ -95,10 +95,16 @@ fn may_be_pointer(word: u64) -> bool {
 }
 
 impl Area {
-    pub fn new(target: &'static Target, device: DeviceAddr, host: Option<HostAddr>, len: usize, site: Site) -> Self {
+    pub fn new(
+        on: &'static dyn DeviceView,
+        device: DeviceAddr,
+        host: Option<HostAddr>,
+        len: usize,
+        site: Site,
+    ) -> Self {
         let pages = |start: usize| vec![Page::default(); (start % PAGE + len).div_ceil(PAGE)];
         Self {
-            target,
+            on,
             device,
             host,
             len,
@@ -171,8 +177,7 @@ impl Area {
     pub fn poison(&mut self) {
         const PIECE: usize = 16 << 10;
         self.is_poisoned = true;
-        for (inspector, done) in self.target.device().inspector().into_iter().cycle().zip((0..self.len).step_by(PIECE))
-        {
+        for (inspector, done) in self.on.inspector().into_iter().cycle().zip((0..self.len).step_by(PIECE)) {
             inspector.poke(self.device.plus(done), &pattern(self.device.plus(done), (self.len - done).min(PIECE)));
         }
     }
@@ -181,9 +186,7 @@ impl Area {
     fn read(&self, side: Side, offset: usize, into: &mut [u8], memory: libc::c_int) -> bool {
         match (side, &self.last_bytes) {
             (Side::Host, _) => self.host.is_none_or(|host| raw::read_memory(memory, host.0 + offset, into)),
-            (Side::Device, None) => {
-                self.target.device().inspector().is_some_and(|it| it.peek(self.device.plus(offset), into))
-            }
+            (Side::Device, None) => self.on.inspector().is_some_and(|it| it.peek(self.device.plus(offset), into)),
             (Side::Device, Some(last_bytes)) => {
                 into.copy_from_slice(&last_bytes[offset..][..into.len()]);
                 true
@@ -254,7 +257,7 @@ impl Area {
     /// Whether the device's word at `offset` points to device memory. Copying such a word to the host would be useless.
     fn holds_device_pointer(&self, offset: usize) -> bool {
         let (mut word, start) = ([0; 8], offset.wrapping_sub(self.device.plus(offset).0 as usize % 8));
-        let is_readable = |addr| self.target.device().inspector().is_some_and(|it| it.peek(DeviceAddr(addr), &mut [0]));
+        let is_readable = |addr| self.on.inspector().is_some_and(|it| it.peek(DeviceAddr(addr), &mut [0]));
         start < self.len.saturating_sub(7) && self.read(Side::Device, start, &mut word, -1) && {
             let pointer = u64::from_ne_bytes(word);
             may_be_pointer(pointer) && is_readable(pointer)

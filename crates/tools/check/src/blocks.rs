@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use map::{DeviceAddr, HostRange, Origin, Site};
+use map::{DeviceAddr, EntryOrigin, HostRange, Site};
 
 /// Released blocks are remembered until there are this many.
 const MOST_RELEASED: usize = 10_000;
 
 /// The map's entry for a block. `None` for memory that the program allocated.
-pub type Entry = Option<(HostRange, Origin)>;
+pub type Entry = Option<(HostRange, EntryOrigin)>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct BlockInfo {
@@ -44,7 +44,7 @@ impl Blocks {
         let covered = (device, block.device)..(device, block.device.plus(block.len));
         self.all.extract_if(covered, |_, old| old.released_at.is_some()).for_each(drop);
         self.all.insert((device, block.device), block);
-        if let Some((host, Origin::Clause)) = block.entry {
+        if let Some((host, EntryOrigin::Clause)) = block.entry {
             self.by_host.insert((host.start.0, device), block.device);
         }
     }

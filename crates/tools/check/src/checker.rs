@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::IntoRawFd;
 
+use events::Origin;
 use map::{HostRange, Site};
-use offload::events::Origin;
 
 use crate::area::Area;
 use crate::blocks::Blocks;
@@ -23,6 +23,9 @@ pub struct Checker {
     pub host: HostState,
     pub budget: Budget,
     pub log: Log,
+    /// Those that have been used, by number.
+    pub devices: std::collections::BTreeMap<usize, &'static dyn events::DeviceView>,
+    pub held_back: usize,
     /// Whether the calling thread has teammates.
     pub is_in_parallel: fn() -> bool,
 }
@@ -36,6 +39,8 @@ impl Checker {
             host,
             budget: Budget::new(),
             log: Log::new(),
+            devices: Default::default(),
+            held_back: 0,
             is_in_parallel,
         }
     }
@@ -55,9 +60,13 @@ pub struct Pending {
 }
 
 impl Pending {
+    pub fn is_for_deferred(&self, origin: Origin) -> bool {
+        self.queue.is_none() && self.site == origin.site
+    }
+
     pub fn new(origin: Origin, host: HostRange, is_download: bool) -> Self {
-        let Origin { target, site, queue, .. } = origin;
-        Self { host, is_download, site, queue, device: target.number(), awaited_by: queue.into_iter().collect() }
+        let Origin { device, site, queue, .. } = origin;
+        Self { host, is_download, site, queue, device: device.number(), awaited_by: queue.into_iter().collect() }
     }
 }
 

@@ -1,9 +1,7 @@
 //! Decides which of the device's pages are watched, and checks the accesses to them.
 
+use events::{Frame, Origin, Touch, Verdict};
 use map::DeviceAddr;
-use offload::backend::{Touch, Verdict};
-use offload::error::Frame;
-use offload::events::Origin;
 use sys::{Access, PAGE};
 
 use crate::area::{Area, Page, Side};
@@ -15,7 +13,7 @@ const MOST_BYTES_FOR_ONE_THREAD: usize = 4 << 20;
 
 impl Checker {
     fn live_areas(&self, origin: Origin) -> Vec<usize> {
-        let is_live = |area: &Area| area.last_bytes.is_none() && std::ptr::eq(area.target, origin.target);
+        let is_live = |area: &Area| area.last_bytes.is_none() && area.on.number() == origin.device.number();
         (0..self.areas.len()).filter(|&index| is_live(&self.areas[index])).collect()
     }
 
@@ -28,11 +26,11 @@ impl Checker {
 
     /// The first and last page may hold other areas, and stay watched if one of those needs it.
     fn watch_on_device(&self, area: &Area, start: usize, len: usize, is_watched: bool) {
-        let Some(inspector) = area.target.device().inspector() else { return };
+        let Some(inspector) = area.on.inspector() else { return };
         inspector.watch(DeviceAddr(start as u64), len, is_watched);
         for end in [start, start + len - PAGE].into_iter().filter(|_| !is_watched) {
             let watches = |other: &Area| {
-                let page = other.page_at(Side::Device, end).filter(|_| std::ptr::eq(other.target, area.target));
+                let page = other.page_at(Side::Device, end).filter(|_| other.on.number() == area.on.number());
                 page.is_some_and(|page| other.pages[Side::Device as usize][page].is_watched)
             };
             if self.areas.iter().any(watches) {
@@ -77,7 +75,7 @@ impl Checker {
         }
         let is_cheap =
             bytes <= MOST_BYTES_FOR_ONE_THREAD && self.budget.allows_stepping() && self.log.is_early_launch();
-        let inspector = origin.target.device().inspector();
+        let inspector = origin.device.inspector();
         inspector.inspect(|it| it.prefer_one_thread(has_stale && (is_cheap || self.budget.is_unlimited)));
     }
 
@@ -132,15 +130,15 @@ impl Checker {
         }
     }
 
-    pub fn on_device_fault(&mut self, origin: Origin, mut touch: Touch) -> Verdict {
+    pub fn on_device_fault(&mut self, origin: Origin, touch: &mut Touch) -> Verdict {
         let (start, live) = (Stopwatch::start(), self.live_areas(origin));
         let page_of = |&index: &usize| Some((index, self.areas[index].page_at(Side::Device, touch.page.0 as usize)?));
         let here: Vec<(usize, usize)> = live.iter().filter_map(page_of).collect();
         if here.is_empty() {
             return Verdict::Fault;
         }
-        let has_found = self.check_device_accesses(origin, &mut touch, &here);
-        let verdict = self.sample_device_page(&touch, &here, has_found);
+        let has_found = self.check_device_accesses(origin, touch, &here);
+        let verdict = self.sample_device_page(touch, &here, has_found);
         self.budget.charge_step(start);
         verdict
     }
@@ -211,7 +209,7 @@ impl Checker {
     fn beside_data(&self, origin: Origin, access: &Access, page: usize) -> Option<DeviceAddr> {
         let ends = [access.addr, access.addr + access.len - 1].map(DeviceAddr);
         let is_outside = |&end: &DeviceAddr| {
-            self.blocks.nearest(origin.target.number(), end).is_some_and(|block| block.distance(end) > 0)
+            self.blocks.nearest(origin.device.number(), end).is_some_and(|block| block.distance(end) > 0)
         };
         let is_meant = access.is_exact || access.reads && access.len <= 16 && ends.iter().all(is_outside);
         ends.into_iter().find(is_outside).filter(|_| is_meant && (access.addr as usize).wrapping_sub(page) < PAGE)

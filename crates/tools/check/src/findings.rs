@@ -1,11 +1,9 @@
 //! The text of each kind of finding.
 
+use events::{Cause, Failure, Frame, Origin};
 use map::{DeviceAddr, HostAddr, HostRange, MapError, Model, Site};
-use offload::error::{Cause, Failure, Frame};
-use offload::events::Origin;
-use offload::source;
-use report::findings::{Data, Finding, Kind, Place, Related, Severity};
-use sys::Access;
+use report::findings::{Data, Finding, Kind, Related, Severity, SourceLocation};
+use sys::{Access, source};
 
 use crate::area::Side;
 use crate::blocks::BlockInfo;
@@ -15,18 +13,20 @@ use crate::pages::Problem;
 /// A fault further than this from every block has nothing to do with any.
 const FURTHEST_OVERRUN: u64 = 1 << 30;
 
-fn place(frame: &Frame) -> Option<Place> {
+fn place(frame: &Frame) -> Option<SourceLocation> {
     match frame {
-        Frame::Line(file, line) => Some(Place { file: Some(file.clone()), line: Some(*line), ..Place::default() }),
+        Frame::Line(file, line) => {
+            Some(SourceLocation { file: Some(file.clone()), line: Some(*line), ..SourceLocation::default() })
+        }
         Frame::Code(site) => {
             source::position_of_call(*site).filter(|position| !source::is_runtime(&position.object)).map(place_of)
         }
     }
 }
 
-fn place_of(position: source::Position) -> Place {
+fn place_of(position: source::Position) -> SourceLocation {
     let object = Some(report::path::encode(&position.object));
-    Place { object, address: Some(position.address as u64), ..Place::default() }
+    SourceLocation { object, address: Some(position.address as u64), ..SourceLocation::default() }
 }
 
 /// A finding that is being put together.
@@ -88,7 +88,7 @@ impl Checker {
 
     fn stop_for_debugger(&mut self, message: &str) {
         self.stop_watching_host();
-        let devices = offload::devices::open_targets().filter_map(|target| target.device().inspector()?.process());
+        let devices = self.devices.values().filter_map(|device| device.inspector()?.process());
         let devices: String = devices.map(|process| format!(", or `gdb -p {process}` for device code")).collect();
         let own = std::process::id();
         sys::diagnostics::warn(format_args!(
@@ -134,7 +134,7 @@ impl Checker {
     }
 
     pub fn report_out_of_bounds(&mut self, origin: Origin, addr: DeviceAddr, access: &Access, stack: Vec<Frame>) {
-        if let Some(&block) = self.blocks.nearest(origin.target.number(), addr) {
+        if let Some(&block) = self.blocks.nearest(origin.device.number(), addr) {
             self.report(out_of_bounds(&block, addr, Some(access), stack));
         }
     }
@@ -235,7 +235,7 @@ impl Checker {
 
     /// `None` for a null or wild pointer, which is a bug of another kind.
     fn bad_access(&self, addr: DeviceAddr, stack: Vec<Frame>) -> Option<Draft> {
-        let devices = 0..offload::devices::count();
+        let devices = self.devices.keys().copied();
         let nearest =
             devices.filter_map(|device| self.blocks.nearest(device, addr)).min_by_key(|block| block.distance(addr));
         // The host reserves the device's address range too, so an address counts as the host's only far from any block.

@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use map::HostAddr;
-use offload::imports;
-use offload::loaded::{self, Object};
+use sys::imports;
+use sys::loaded::{self, Object};
 
 use crate::checker::CHECKER;
 
@@ -13,7 +13,7 @@ fn freeing(block: *mut c_void) {
     if !block.is_null() {
         // SAFETY: the program is about to free this block, so it is one of its allocator's.
         let len = unsafe { libc::malloc_usable_size(block) };
-        CHECKER.with(|checker| checker.freeing(HostAddr::of(block).span(len), offload::source::stack));
+        CHECKER.with(|checker| checker.freeing(HostAddr::of(block).span(len), sys::source::stack));
     }
 }
 
@@ -31,7 +31,7 @@ unsafe extern "C" fn realloc(block: *mut c_void, len: usize) -> *mut c_void {
         CHECKER.with(|checker| checker.unwatch_host_pages(old));
         let moved = libc::realloc(block, len);
         if moved != block && !moved.is_null() {
-            CHECKER.with(|checker| checker.freeing(old, offload::source::stack));
+            CHECKER.with(|checker| checker.freeing(old, sys::source::stack));
         }
         moved
     }
@@ -59,9 +59,12 @@ pub fn intercept_in_new_objects() {
 }
 
 fn intercept_in(object: &Object) {
-    imports::replace(object, |name| match name.to_bytes() {
-        b"free" => Some(HostAddr(free as unsafe extern "C" fn(_) as usize)),
-        b"realloc" => Some(HostAddr(realloc as unsafe extern "C" fn(_, _) -> _ as usize)),
-        _ => None,
-    });
+    // SAFETY: each substitute has the type of the function that it is named after.
+    unsafe {
+        imports::replace(object, |name| match name.to_bytes() {
+            b"free" => Some(HostAddr(free as unsafe extern "C" fn(_) as usize)),
+            b"realloc" => Some(HostAddr(realloc as unsafe extern "C" fn(_, _) -> _ as usize)),
+            _ => None,
+        })
+    };
 }

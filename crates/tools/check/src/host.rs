@@ -1,7 +1,7 @@
 //! Checks the host's accesses to watched pages.
 
+use events::Frame;
 use map::{HostAddr, HostRange};
-use offload::error::Frame;
 use sys::{Access, PAGE, raw};
 
 use crate::area::Side;
@@ -102,7 +102,7 @@ impl Checker {
     pub fn check_host_access(&mut self, access: &Access) -> bool {
         let (range, memory) = (HostAddr(access.addr as usize).span(access.len as usize), self.host.memory);
         let is_programs = !self.is_inside_runtime();
-        let stack = || offload::source::stack().into_iter().map(Frame::Code).collect();
+        let stack = || sys::source::stack().into_iter().map(Frame::Code).collect();
         let is_early = |pending: &Pending| {
             pending.host.contains(range.start) && (access.writes || access.reads && pending.is_download)
         };

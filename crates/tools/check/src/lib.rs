@@ -11,8 +11,8 @@ mod blocks;
 mod budget;
 mod checker;
 mod device;
-mod events;
 mod findings;
+mod follow;
 mod frees;
 mod host;
 mod log;
@@ -22,36 +22,47 @@ mod signal_lock;
 mod system_calls;
 mod traps;
 
-use offload::backend::{Touch, Verdict};
-use offload::events::{Event, Listener, Origin};
+use std::time::Duration;
+
+use events::{Event, Needs, Origin, Tool, Touch, Verdict};
 
 pub use allocator::{Allocator, is_wanted};
 use checker::{CHECKER, Checker};
+pub use traps::{after_fork_in_child, after_fork_in_parent, before_fork};
 
-pub fn listener(is_in_parallel: fn() -> bool) -> Option<Box<dyn Listener>> {
-    is_wanted().then(|| {
-        // Its first call takes the loader's lock, so that must not happen in a signal handler.
-        offload::loaded::holder_of(map::HostAddr::NULL);
-        let mut checker = Checker::new(is_in_parallel);
-        checker.host.note_thread();
-        match traps::install(checker.host.memory) {
-            Ok(()) => checker.host.is_watched = true,
-            Err(why) => checker.log.summary.limits.push(format!("the host's reads went unwatched, because {why}")),
-        }
-        CHECKER.fill(checker);
-        Box::new(Hooks) as _
-    })
+/// How long a `nowait` construct is held back, so that a host which does not wait for its results gets there first.
+const HEAD_START: Duration = Duration::from_millis(20);
+
+/// Subscribes, if the environment asks for it.
+pub fn start(is_in_parallel: fn() -> bool) {
+    if !is_wanted() {
+        return;
+    }
+    // Its first call takes the loader's lock, so that must not happen in a signal handler.
+    sys::loaded::holder_of(map::HostAddr::NULL);
+    let mut checker = Checker::new(is_in_parallel);
+    checker.host.note_thread();
+    match traps::install(checker.host.memory) {
+        Ok(()) => checker.host.is_watched = true,
+        Err(why) => checker.log.summary.limits.push(format!("the host's reads went unwatched, because {why}")),
+    }
+    CHECKER.fill(checker);
+    // A result that a kernel leaves in a scalar can be missed only if the scalar is mapped.
+    events::subscribe(&Hooks, Needs::WORK | Needs::GUARD_PAGES | Needs::LOCKSTEP | Needs::MAPPED_SCALARS);
 }
 
 struct Hooks;
 
-impl Listener for Hooks {
+impl Tool for Hooks {
     fn event(&self, event: Event) {
         match event {
             // Outside the checker's lock: these take the loader's lock and the allocator's.
             Event::Decided { .. } => frees::intercept_in_new_objects(),
-            Event::Entered => _ = offload::host_memory::own_stack(),
-            Event::Called { .. } | Event::Returned => return,
+            Event::Entered => _ = sys::host_memory::own_stack(),
+            Event::Resumed { origin } if CHECKER.with(|checker| checker.awaits(origin)) == Some(true) => {
+                std::thread::sleep(HEAD_START)
+            }
+            Event::Called { .. } | Event::Returned | Event::Timed { .. } | Event::OpenAcc(_) => return,
             _ => {}
         }
         if CHECKER.with(|checker| checker.event(event)).is_some_and(|flow| flow.is_break()) {
@@ -59,11 +70,7 @@ impl Listener for Hooks {
         }
     }
 
-    fn is_checking(&self) -> bool {
-        true
-    }
-
-    fn touch(&self, origin: Origin, touch: Touch) -> Verdict {
-        CHECKER.with(|checker| checker.on_device_fault(origin, touch)).unwrap_or(Verdict::Step)
+    fn touch(&self, origin: Origin, touch: &mut Touch) -> Option<Verdict> {
+        Some(CHECKER.with(|checker| checker.on_device_fault(origin, touch)).unwrap_or(Verdict::Step))
     }
 }

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::PathBuf;
 
-use offload::Target;
-use offload::error::Frame;
+use events::{DeviceView, Frame};
 use report::findings::{Finding, Kind, Record, Severity, Summary};
 
 const MOST_FINDINGS: usize = 1000;
@@ -53,12 +52,12 @@ impl Log {
         }
     }
 
-    pub fn count_launch(&mut self, target: &Target) {
+    pub fn count_launch(&mut self, on: &dyn DeviceView) {
         self.launches += 1;
-        match target.device().inspector() {
+        match on.inspector() {
             Some(_) => self.summary.launches += 1,
             None if self.launches == 1 => {
-                self.summary.limits.push(format!("accesses on {target} cannot be watched: use the twin or ptx"))
+                self.summary.limits.push(format!("accesses on {on} cannot be watched: use the twin or ptx"))
             }
             None => {}
         }

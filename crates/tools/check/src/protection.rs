@@ -1,7 +1,7 @@
 //! Decides which of the host's pages are protected, and protects them.
 
 use map::{HostAddr, HostRange};
-use offload::host_memory::own_stack;
+use sys::host_memory::own_stack;
 use sys::{PAGE, raw};
 
 use crate::area::{Area, Side};

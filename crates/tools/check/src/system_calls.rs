@@ -45,7 +45,7 @@ pub fn intercept(handlers: [(c_int, Handler); 2]) -> Result<(), String> {
     if status.filter_map(blocked).any(|mask| mask & OUR_MASK != 0) {
         return Err("a thread that was there before ferry was loaded blocks signals".into());
     }
-    let objects = offload::loaded::objects();
+    let objects = sys::loaded::objects();
     let library =
         objects.iter().find(|object| object.is_named("libc.so")).ok_or("the C library was not found")?.extent();
     for (signal, handler) in handlers.into_iter().chain([(SIGSYS, on_system_call as Handler)]) {
@@ -186,7 +186,7 @@ unsafe fn call_with_pages_open(number: c_long, mut arguments: [usize; 6]) -> isi
     }
     let access = |len: usize| Access { addr: second as u64, len: len as u64, reads, writes, is_exact: false };
     let is_exempt = CHECKER.with(|checker| match call {
-        Call::Unmap => checker.freeing(HostAddr(first).span(second), offload::source::stack),
+        Call::Unmap => checker.freeing(HostAddr(first).span(second), sys::source::stack),
         // If it succeeds it does not return, and its caller may be a child that shares this memory.
         Call::Execute => {
             checker.remove_pending(|_| true);

@@ -28,28 +28,27 @@ pub fn install(memory: c_int) -> Result<(), String> {
     if !(unsafe { raw::protect(page, PAGE, true) } && raw::read_memory(memory, page, &mut [0])) {
         return Err("this system does not let a process read its protected pages through /proc".into());
     }
-    let objects = offload::loaded::objects();
+    let objects = sys::loaded::objects();
     if objects.iter().any(|object| object.is_named("libasan") || object.is_named("libtsan")) {
         return Err("the program has a sanitizer, which needs the same signals".into());
     }
     let own = objects.iter().filter(|it| it.is_named("ld-") || it.extent().contains(HostAddr::of(&OWN_CODE)));
     OWN_CODE.get_or_init(|| own.map(|object| object.extent()).collect());
     sys::warm_up();
-    // SAFETY: `spare_stack` gives memory that is never freed, and the handlers only use the checker's lock.
+    // SAFETY: `spare_stack` gives memory that is never freed.
     unsafe {
         let mut current: libc::stack_t = std::mem::zeroed();
         libc::sigaltstack(std::ptr::null(), &mut current);
         if current.ss_flags & libc::SS_DISABLE != 0 {
             libc::sigaltstack(&spare_stack(), std::ptr::null_mut());
         }
-        libc::pthread_atfork(Some(before_fork), Some(after_fork_in_parent), Some(after_fork_in_child));
     }
     system_calls::intercept([(libc::SIGSEGV, on_fault), (libc::SIGTRAP, on_step)])
 }
 
 static IS_LOCKED_FOR_FORK: AtomicBool = AtomicBool::new(false);
 
-extern "C" fn before_fork() {
+pub fn before_fork() {
     // The child must not inherit a lock that another thread holds. All pages open, because the kernel writes to some.
     CHECKER.with(|checker| checker.exempt(ALL_MEMORY));
     CHECKER.lock().map(Guard::leak).inspect(|()| IS_LOCKED_FOR_FORK.store(true, Relaxed));
@@ -62,11 +61,11 @@ fn after_fork(work: impl FnOnce(&mut Checker)) {
     }
 }
 
-extern "C" fn after_fork_in_parent() {
+pub fn after_fork_in_parent() {
     after_fork(|checker| checker.end_exemption(ALL_MEMORY));
 }
 
-extern "C" fn after_fork_in_child() {
+pub fn after_fork_in_child() {
     after_fork(Checker::restart_in_child);
 }
 

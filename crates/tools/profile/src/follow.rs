@@ -1,55 +1,40 @@
-//! Pairs a thread's events into timed pieces of work, and charges each to the place that asked for it.
+//! Follows a thread's events, and charges each piece of work to the place that asked for it.
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::sync::MutexGuard;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use map::{DeviceAddr, HostAddr, HostRange, Model, Note, Origin as EntryOrigin, Site, Step};
-use offload::events::{Direction, Event, Origin, Payload, Phase};
+use events::{Direction, Event, Origin, Payload, Phase, Work};
+use map::{DeviceAddr, EntryOrigin, HostAddr, HostRange, Model, Note, Site, Step};
 use report::journal::{Activity, Span};
 use report::profile::{Counts, WasteKind};
 use smallvec::SmallVec;
 
 use crate::memory::Owner;
 use crate::recorder::{Newcomer, Recorder, State, WasteKey};
-use crate::waste::{self, Content, LARGEST_SCALAR, Transfer};
+use crate::waste::{self, Content, LARGEST_SCALAR, SectionTransfer};
 
 /// Something that a thread has begun.
 #[derive(Clone, Copy)]
-enum Frame {
+enum Scope {
     /// `owner` is the directive that its work belongs to, which for the end of a data region is the start.
-    Call {
-        start: u64,
-        site: Site,
-        routine: &'static str,
-        owner: Option<Site>,
-    },
-    Kernel {
-        start: u64,
-        asked: (u32, u64),
-    },
-    Transfer {
-        start: u64,
-        content: Option<Content>,
-    },
+    Call { start: u64, site: Site, routine: &'static str, owner: Option<Site> },
     /// The kernel that `launch` started is waiting for the host's function at `site`.
-    Reverse {
-        start: u64,
-        launch: Site,
-        site: Site,
-    },
+    Reverse { start: u64, launch: Site, site: Site },
 }
 
 struct Thread {
     number: Option<u32>,
-    frames: SmallVec<[Frame; 4]>,
+    scopes: SmallVec<[Scope; 4]>,
+    /// What the host had before the transfer that is under way.
+    content: Option<Content>,
 }
 
 thread_local! {
     // Without a destructor, so that it can be used while the thread or the process is ending.
     static THREAD: ManuallyDrop<RefCell<Thread>> =
-        const { ManuallyDrop::new(RefCell::new(Thread { number: None, frames: SmallVec::new_const() })) };
+        const { ManuallyDrop::new(RefCell::new(Thread { number: None, scopes: SmallVec::new_const(), content: None })) };
 }
 
 #[inline]
@@ -67,49 +52,30 @@ struct Follower<'a> {
     thread: &'a mut Thread,
 }
 
-/// A transfer in the making.
-struct Motion<'a> {
-    origin: Origin,
-    direction: Direction,
-    payload: Payload,
-    host: HostRange,
-    device: DeviceAddr,
-    written: &'a [u8],
-}
-
 impl<'a> Follower<'a> {
     fn event(&mut self, event: Event) {
         match event {
             Event::Called { site, routine } => {
-                self.thread.frames.push(Frame::Call { start: self.recorder.now(), site, routine, owner: None });
+                self.thread.scopes.push(Scope::Call { start: self.recorder.now(), site, routine, owner: None });
             }
             Event::Returned => self.returned(),
             Event::Decided { origin, notes, steps } => self.decided(origin, notes, steps),
-            Event::Step { origin, step, payload, written, phase } => {
-                let (Step::ToDevice { host, device }
-                | Step::ToHost { host, device }
-                | Step::Write { host, device, .. }) = step;
-                let direction =
-                    if matches!(step, Step::ToHost { .. }) { Direction::ToHost } else { Direction::ToDevice };
-                self.transfer(&Motion { origin, direction, payload, host, device, written }, phase);
+            Event::Transfer { origin, transfer, phase } => self.transfer(origin, transfer, phase),
+            Event::Timed { origin, work, start, end } => {
+                self.timed(origin, work, [start, end].map(|it| self.recorder.at(it)))
             }
-            Event::Copied { origin, device, host, len, direction, written, phase } => {
-                self.row(origin).0.device(origin.target).history.disturb();
-                let (payload, host) = (Payload::Data, host.span(len));
-                self.transfer(&Motion { origin, direction, payload, host, device, written }, phase);
-            }
-            Event::Exposed { target, device } => self.recorder.started().device(target).memory.expose(device),
+            Event::Exposed { on, device } => self.recorder.started().device(on).memory.expose(device),
             Event::Released { origin, host, device } => {
                 let row = self.row(origin).1;
                 if self.searches_for_waste(host) {
-                    waste::judge_release(self.recorder, origin.target, row, host, device);
+                    waste::judge_release(self.recorder, origin.device, row, host, device);
                 }
                 self.release(origin, Owner::Map, device);
             }
             Event::Allocated { origin, device, len } => {
                 self.claim_call(origin);
                 self.allocate(origin, Owner::Program, device, HostAddr::NULL.span(len));
-                self.recorder.state().add_memory_level(origin.target, self.recorder.now());
+                self.recorder.state().add_memory_level(origin.device, self.recorder.now());
             }
             Event::Freed { origin, device } => self.release(origin, Owner::Program, device),
             Event::Queued { origin } => {
@@ -120,16 +86,8 @@ impl<'a> Follower<'a> {
                     state.row_state(row).queued.push_back(asked);
                 }
             }
-            Event::Launch { origin, arguments, private_len, phase: Phase::Before, .. } => {
-                self.launch(origin, arguments.map_or(0, |(_, block)| block.len()), private_len);
-            }
-            Event::Launch { origin, phase: Phase::After, .. } => {
-                if let Some(Frame::Kernel { start, asked }) = self.thread.frames.pop() {
-                    let (mut state, span) = self.finish(origin, Activity::Kernel, start);
-                    state.count(span.row, Counts { kernel_ns: span.end - start, ..Counts::default() });
-                    state.device(origin.target).history.disturb();
-                    state.add_span(Span { asked, ..span });
-                }
+            Event::Launch { origin, sent_len, private_len, phase: Phase::Before } => {
+                self.launch(origin, sent_len, private_len)
             }
             Event::Reverse { origin, function, phase } => self.reverse(origin, function, phase),
             Event::Exit => self.recorder.exit(),
@@ -144,7 +102,7 @@ impl<'a> Follower<'a> {
 
     /// Tells the thread's call which directive it is working for.
     fn claim_call(&mut self, origin: Origin) {
-        if let Some(Frame::Call { owner, .. }) = self.thread.frames.last_mut() {
+        if let Some(Scope::Call { owner, .. }) = self.thread.scopes.last_mut() {
             *owner = Some(origin.site);
         }
     }
@@ -154,14 +112,14 @@ impl<'a> Follower<'a> {
         if origin.queue.is_none() {
             self.claim_call(origin);
         }
-        let frames = &self.thread.frames;
-        let reverse = match frames.last() {
-            Some(&Frame::Reverse { launch, site, .. }) if launch == origin.site => Some(site),
+        let scopes = &self.thread.scopes;
+        let reverse = match scopes.last() {
+            Some(&Scope::Reverse { launch, site, .. }) if launch == origin.site => Some(site),
             _ => None,
         };
         self.recorder.row(reverse.unwrap_or(origin.site), || {
-            let routine = frames.iter().rev().find_map(|frame| match *frame {
-                Frame::Call { site, routine, .. } if site == origin.site && reverse.is_none() => Some(routine),
+            let routine = scopes.iter().rev().find_map(|scope| match *scope {
+                Scope::Call { site, routine, .. } if site == origin.site && reverse.is_none() => Some(routine),
                 _ => None,
             });
             let unnamed = if reverse.is_some() { "reverse offload" } else { "deferred construct" };
@@ -170,17 +128,16 @@ impl<'a> Follower<'a> {
         })
     }
 
-    /// A span that ends now.
-    fn finish(&mut self, origin: Origin, activity: Activity, start: u64) -> (MutexGuard<'a, State>, Span) {
-        let (end, thread) = (self.recorder.now(), self.thread_number());
+    fn span(&mut self, origin: Origin, activity: Activity, [start, end]: [u64; 2]) -> (MutexGuard<'a, State>, Span) {
+        let thread = self.thread_number();
         let (state, row) = self.row(origin);
-        let (device, queue) = (origin.target.number() as u16, origin.queue);
+        let (device, queue) = (origin.device.number() as u16, origin.queue);
         (state, Span { activity, row, thread, device, queue, start, end, bytes: 0, asked: (0, 0) })
     }
 
     /// Calls that neither do nor wait for any work, such as questions about the map, are left out.
     fn returned(&mut self) {
-        let Some(Frame::Call { start, site, routine, owner }) = self.thread.frames.pop() else { return };
+        let Some(Scope::Call { start, site, routine, owner }) = self.thread.scopes.pop() else { return };
         if owner.is_none() && !(routine.contains("_wait") && self.recorder.state().has_started()) {
             return;
         }
@@ -193,7 +150,7 @@ impl<'a> Follower<'a> {
     }
 
     fn decided(&mut self, origin: Origin, notes: &[Note], steps: &[Step]) {
-        let (target, is_image) = (origin.target, origin.site == Site::default());
+        let (on, is_image) = (origin.device, origin.site == Site::default());
         if !is_image {
             self.claim_call(origin);
             let is_array_sent = |step: &&Step| {
@@ -214,18 +171,18 @@ impl<'a> Follower<'a> {
                     self.allocate(origin, Owner::Map, device, host);
                 }
                 Note::Created { host, device, .. } => {
-                    self.recorder.started().device(target).memory.add(Owner::Map, device, host.len, None);
+                    self.recorder.started().device(on).memory.add(Owner::Map, device, host.len, None);
                 }
                 // An image's variables go without a release.
                 Note::Removed { device, .. } if is_image => {
-                    self.recorder.started().device(target).memory.remove(Owner::Map, device);
+                    self.recorder.started().device(on).memory.remove(Owner::Map, device);
                 }
                 _ => continue,
             }
             has_changed = true;
         }
         if has_changed {
-            self.recorder.state().add_memory_level(target, self.recorder.now());
+            self.recorder.state().add_memory_level(on, self.recorder.now());
         }
     }
 
@@ -233,7 +190,7 @@ impl<'a> Follower<'a> {
         let (mut state, row) = self.row(origin);
         let is_array = host.len > LARGEST_SCALAR;
         state.count(row, Counts { allocations: 1, allocated_bytes: host.len as u64, ..Counts::default() });
-        state.device(origin.target).memory.add(owner, device, host.len, is_array.then_some(row));
+        state.device(origin.device).memory.add(owner, device, host.len, is_array.then_some(row));
         if is_array && state.row_state(row).has_released && self.recorder.settings.searches_for_waste {
             drop(state);
             let (kind, data) = (WasteKind::AllocatedAgain, (owner == Owner::Map).then_some(host));
@@ -244,37 +201,51 @@ impl<'a> Follower<'a> {
 
     fn release(&mut self, origin: Origin, owner: Owner, device: DeviceAddr) {
         let (mut state, _) = self.row(origin);
-        if let Some(row) = state.device(origin.target).memory.remove(owner, device) {
+        if let Some(row) = state.device(origin.device).memory.remove(owner, device) {
             state.row_state(row).has_released = true;
         }
-        state.add_memory_level(origin.target, self.recorder.now());
+        state.add_memory_level(origin.device, self.recorder.now());
     }
 
-    /// While a kernel waits for this thread, a second lane to read the device with might wait for that kernel.
+    /// While a kernel waits for this thread, a second stream to read the device with might wait for that kernel.
     fn searches_for_waste(&self, host: HostRange) -> bool {
         self.recorder.settings.searches_for_waste
             && host.len > LARGEST_SCALAR
-            && !self.thread.frames.iter().any(|frame| matches!(frame, Frame::Reverse { .. }))
+            && !self.thread.scopes.iter().any(|scope| matches!(scope, Scope::Reverse { .. }))
     }
 
-    fn transfer(&mut self, motion: &Motion, phase: Phase) {
-        let &Motion { origin, direction, payload, host, device, written } = motion;
-        let is_judged = payload == Payload::Data && direction != Direction::Within && self.searches_for_waste(host);
-        let judged =
-            |row| Transfer { target: origin.target, row, host, device, is_upload: direction == Direction::ToDevice };
-        if phase == Phase::Before {
-            let row = is_judged.then(|| self.row(origin).1);
-            let content = row.and_then(|row| judged(row).judge_before(self.recorder, written));
-            return self.thread.frames.push(Frame::Transfer { start: self.recorder.now(), content });
+    fn transfer(&mut self, origin: Origin, transfer: events::Transfer, phase: Phase) {
+        let events::Transfer { direction, payload, host, device, staged, is_by_address, is_behind_kernel } = transfer;
+        let (mut state, row) = self.row(origin);
+        if is_by_address {
+            state.device(origin.device).history.disturb();
         }
-        let Some(Frame::Transfer { start, content }) = self.thread.frames.pop() else { return };
+        drop(state);
+        if payload == Payload::Data && direction != Direction::Within && self.searches_for_waste(host) {
+            let is_upload = direction == Direction::ToDevice;
+            let judged = SectionTransfer { on: origin.device, row, host, device, is_upload, is_behind_kernel };
+            match phase {
+                Phase::Before => self.thread.content = judged.judge_before(self.recorder, staged),
+                Phase::After => judged.judge_after(self.recorder, staged, self.thread.content.take()),
+            }
+        }
+    }
+
+    fn timed(&mut self, origin: Origin, work: Work, [start, end]: [u64; 2]) {
+        let Work::Transfer { direction, payload, len } = work else {
+            let (mut state, span) = self.span(origin, Activity::Kernel, [start, end]);
+            state.count(span.row, Counts { kernel_ns: end - start, ..Counts::default() });
+            state.device(origin.device).history.disturb();
+            let asked = state.row_state(span.row).queued.pop_front().unwrap_or((span.thread, start));
+            return state.add_span(Span { asked, ..span });
+        };
         let activity = match direction {
             Direction::ToDevice => Activity::ToDevice,
             Direction::ToHost => Activity::ToHost,
             Direction::Within => Activity::OnDevice,
         };
-        let (mut state, span) = self.finish(origin, activity, start);
-        let (bytes, mut counts) = (host.len as u64, Counts { transfer_ns: span.end - start, ..Counts::default() });
+        let (mut state, span) = self.span(origin, activity, [start, end]);
+        let (bytes, mut counts) = (len as u64, Counts { transfer_ns: end - start, ..Counts::default() });
         match (payload, direction) {
             (Payload::Firstprivate, _) => counts.firstprivate_bytes = bytes,
             (Payload::Pointer, _) => counts.pointer_bytes = bytes,
@@ -286,40 +257,30 @@ impl<'a> Follower<'a> {
         if payload == Payload::Data {
             state.add_span(Span { bytes, ..span });
         }
-        drop(state);
-        if is_judged {
-            judged(span.row).judge_after(self.recorder, written, content);
-        }
     }
 
     /// It is counted now, since it may be the last thing that the program does.
-    fn launch(&mut self, origin: Origin, block_len: usize, private_len: usize) {
-        let thread = self.thread_number();
+    fn launch(&mut self, origin: Origin, sent_len: usize, private_len: usize) {
         let (mut state, row) = self.row(origin);
-        let firstprivate_bytes = private_len.min(block_len) as u64;
-        let argument_bytes = block_len as u64 - firstprivate_bytes;
+        let (argument_bytes, firstprivate_bytes) = ((sent_len - private_len) as u64, private_len as u64);
         state.count(row, Counts { launches: 1, argument_bytes, firstprivate_bytes, ..Counts::default() });
-        state.device(origin.target).history.disturb();
-        let queued = state.row_state(row).queued.pop_front();
-        drop(state);
-        let start = self.recorder.now();
-        self.thread.frames.push(Frame::Kernel { start, asked: queued.unwrap_or((thread, start)) });
+        state.device(origin.device).history.disturb();
     }
 
     fn reverse(&mut self, origin: Origin, function: HostAddr, phase: Phase) {
-        match (phase, self.thread.frames.last()) {
+        match (phase, self.thread.scopes.last()) {
             (Phase::Before, _) => {
                 // A site is a return address, which lies one past the code that it stands for.
                 let (start, site) = (self.recorder.now(), Site(function.0 + 1));
-                self.thread.frames.push(Frame::Reverse { start, launch: origin.site, site });
+                self.thread.scopes.push(Scope::Reverse { start, launch: origin.site, site });
                 let (mut state, row) = self.row(origin);
                 state.count(row, Counts { reverse_offloads: 1, ..Counts::default() });
             }
-            (Phase::After, Some(&Frame::Reverse { start, .. })) => {
-                let (mut state, span) = self.finish(origin, Activity::Reverse, start);
+            (Phase::After, Some(&Scope::Reverse { start, .. })) => {
+                let (mut state, span) = self.span(origin, Activity::Reverse, [start, self.recorder.now()]);
                 state.count(span.row, Counts { reverse_ns: span.end - start, ..Counts::default() });
                 state.add_span(span);
-                self.thread.frames.pop();
+                self.thread.scopes.pop();
             }
             _ => {}
         }

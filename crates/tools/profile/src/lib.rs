@@ -11,10 +11,10 @@ mod recorder;
 mod waste;
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicPtr, Ordering};
 
-use offload::events::{Event, Listener};
+use events::{Event, Needs, Tool};
 use sys::env;
+use sys::fork::Lazy;
 
 use recorder::Recorder;
 
@@ -22,8 +22,7 @@ use recorder::Recorder;
 const FILE_VARIABLE: &str = "FERRY_PROFILE";
 const USUAL_EVENTS: u64 = 1_000_000;
 
-/// Null until the first event, and again in the child of a `fork`. A recorder is never freed.
-static RECORDER: AtomicPtr<Recorder> = AtomicPtr::new(std::ptr::null_mut());
+static RECORDER: Lazy<Recorder> = Lazy::new();
 
 #[derive(Clone)]
 struct Settings {
@@ -42,41 +41,34 @@ pub fn is_wanted() -> bool {
     file().is_some()
 }
 
-pub fn listeners() -> impl Iterator<Item = Box<dyn Listener>> {
-    let profiler = file().map(|file| {
-        let profiler = Profiler(Settings {
-            file,
-            most_events: env::setting("FERRY_PROFILE_EVENTS", |text| text.parse().ok()).unwrap_or(USUAL_EVENTS),
-            searches_for_waste: env::setting("FERRY_PROFILE_WASTE", env::parse_bool).unwrap_or(true),
-        });
-        // This starts the clock.
-        profiler.recorder();
-        Box::new(profiler) as _
-    });
-    log::listener().into_iter().chain(profiler)
+/// Subscribes what the environment asks for.
+pub fn start() {
+    log::start();
+    let Some(file) = file() else { return };
+    let profiler = Box::leak(Box::new(Profiler(Settings {
+        file,
+        most_events: env::setting("FERRY_PROFILE_EVENTS", |text| text.parse().ok()).unwrap_or(USUAL_EVENTS),
+        searches_for_waste: env::setting("FERRY_PROFILE_WASTE", env::parse_bool).unwrap_or(true),
+    })));
+    // This starts the clock.
+    profiler.recorder();
+    events::subscribe(profiler, Needs::WORK | Needs::TIMES);
 }
 
 /// The child gets a journal of its own, and locks that no vanished thread holds.
 pub fn after_fork_in_child() {
-    RECORDER.store(std::ptr::null_mut(), Ordering::Release);
+    RECORDER.reset();
 }
 
 struct Profiler(Settings);
 
 impl Profiler {
     fn recorder(&self) -> &'static Recorder {
-        let mut recorder = RECORDER.load(Ordering::Acquire);
-        if recorder.is_null() {
-            let fresh = Box::into_raw(Box::new(Recorder::new(self.0.clone())));
-            let raced = RECORDER.compare_exchange(recorder, fresh, Ordering::AcqRel, Ordering::Acquire);
-            recorder = raced.err().unwrap_or(fresh);
-        }
-        // SAFETY: the pointer came from a box that is never freed.
-        unsafe { &*recorder }
+        RECORDER.get_or_init(|| Recorder::new(self.0.clone()))
     }
 }
 
-impl Listener for Profiler {
+impl Tool for Profiler {
     fn event(&self, event: Event) {
         if !matches!(event, Event::Entered | Event::Left | Event::Lent { .. }) {
             follow::event(self.recorder(), event);

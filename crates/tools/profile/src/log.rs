@@ -3,16 +3,18 @@
 use std::fmt::Write;
 use std::sync::Mutex;
 
-use map::{Note, Origin as EntryOrigin, Site, Step};
-use offload::events::{Direction, Event, Listener, Origin, Payload, Phase};
-use offload::source;
+use events::{Direction, Event, Needs, Origin, Payload, Phase, Tool, Transfer};
+use map::{EntryOrigin, Note, Site, Step};
 use report::job::Rank;
 use rustc_hash::FxHashMap;
+use sys::source;
 
-pub fn listener() -> Option<Box<dyn Listener>> {
+pub fn start() {
     let parse = |text: &str| sys::env::parse_keyword(text, &[("map", true), ("none", false), ("", false)]);
-    let rank = || Rank::own().map(|own| format!("rank {}: ", own.rank)).unwrap_or_default();
-    sys::env::setting("FERRY_LOG", parse)?.then(|| Box::new(MapLog { rank: rank(), places: Mutex::default() }) as _)
+    if sys::env::setting("FERRY_LOG", parse) == Some(true) {
+        let rank = Rank::own().map(|own| format!("rank {}: ", own.rank)).unwrap_or_default();
+        events::subscribe(Box::leak(Box::new(MapLog { rank, places: Mutex::default() })), Needs::WORK);
+    }
 }
 
 struct MapLog {
@@ -36,7 +38,7 @@ impl MapLog {
         let queue = origin.queue.map(|queue| format!(", queue {queue}")).unwrap_or_default();
         let mut text = String::new();
         for line in lines {
-            let (place, device) = (self.place(origin.site), origin.target.number());
+            let (place, device) = (self.place(origin.site), origin.device.number());
             let _ = writeln!(text, "ferry: {}{place}: device {device}{queue}: {line}", self.rank);
         }
         sys::diagnostics::print(text.as_bytes());
@@ -81,7 +83,7 @@ fn decisions(notes: &[Note], steps: &[Step]) -> Vec<String> {
     before.chain(copies).chain(after).collect()
 }
 
-impl Listener for MapLog {
+impl Tool for MapLog {
     fn event(&self, event: Event) {
         match event {
             Event::Decided { origin, notes, steps } => self.print(origin, decisions(notes, steps)),
@@ -89,11 +91,15 @@ impl Listener for MapLog {
                 self.print(origin, [format!("allocate {len} bytes at {device}")])
             }
             Event::Freed { origin, device } => self.print(origin, [format!("free {device}")]),
-            Event::Copied { origin, device, host, len, direction, phase: Phase::Before, .. } => {
+            Event::Transfer {
+                origin,
+                transfer: Transfer { is_by_address: true, direction, host, device, .. },
+                phase: Phase::Before,
+            } => {
                 let line = match direction {
-                    Direction::ToDevice => format!("copy {} to the device, at {device}", host.span(len)),
-                    Direction::ToHost => format!("copy {} to the host, from {device}", host.span(len)),
-                    Direction::Within => format!("write {len} bytes at {device}, within the device"),
+                    Direction::ToDevice => format!("copy {host} to the device, at {device}"),
+                    Direction::ToHost => format!("copy {host} to the host, from {device}"),
+                    Direction::Within => format!("write {} bytes at {device}, within the device", host.len),
                 };
                 self.print(origin, [line]);
             }

@@ -8,13 +8,14 @@ use std::io;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Instant, SystemTime};
 
+use events::DeviceView;
 use map::{HostAddr, HostRange, Site};
-use offload::{Target, loaded, lock, source};
-use report::findings::{Data, Place};
+use report::findings::{Data, SourceLocation};
 use report::job::Rank;
 use report::journal::{Row, Span, Tag, Wasted};
 use report::profile::{Counts, Process, WasteKind};
 use rustc_hash::FxHashMap;
+use sys::{loaded, lock, source};
 
 use crate::Settings;
 use crate::journal::{Counters, Journal};
@@ -50,8 +51,8 @@ pub struct State {
     rows: Vec<RowState>,
     wastes: FxHashMap<WasteKey, Counters>,
     devices: Vec<Option<Device>>,
-    /// The files of the objects, by the address of the loader's record and the object's bias.
-    objects: FxHashMap<(usize, usize), String>,
+    /// The files of the objects, by the loader's name for each and its bias.
+    objects: FxHashMap<(std::path::PathBuf, usize), String>,
 }
 
 #[derive(Default)]
@@ -97,7 +98,12 @@ impl Recorder {
 
     #[inline]
     pub fn now(&self) -> u64 {
-        self.start.elapsed().as_nanos() as u64
+        self.at(Instant::now())
+    }
+
+    #[inline]
+    pub fn at(&self, time: Instant) -> u64 {
+        time.saturating_duration_since(self.start).as_nanos() as u64
     }
 
     #[inline]
@@ -121,7 +127,8 @@ impl Recorder {
         let stack = if newcomer.is_on_stack { source::stack() } else { Vec::new() };
         let callers = stack.into_iter().skip_while(|&frame| frame != site).skip(1).take(DEEPEST_STACK);
         let call = |site: Site| self.place(HostAddr(site.0.saturating_sub(1)));
-        let is_own = |place: &Place| place.object.as_ref().is_some_and(|object| !source::is_runtime(object.as_ref()));
+        let is_own =
+            |place: &SourceLocation| place.object.as_ref().is_some_and(|object| !source::is_runtime(object.as_ref()));
         let stack = [call(site).unwrap_or_default()].into_iter().chain(callers.map_while(call).take_while(is_own));
         let Newcomer { routine, is_openacc, .. } = newcomer;
         let row = Row { stack: stack.collect(), routine: routine.into(), is_openacc, ..Row::default() };
@@ -155,14 +162,17 @@ impl Recorder {
     }
 
     /// `addr` as the linker saw it, if it lies in an object.
-    fn place(&self, addr: HostAddr) -> Option<Place> {
-        let link = loaded::link_map(addr)?;
-        // SAFETY: the record is that of a loaded object.
-        let key = (link.addr(), unsafe { (*link).bias });
+    fn place(&self, addr: HostAddr) -> Option<SourceLocation> {
+        let key = loaded::holder_of(addr)?;
+        let bias = key.1;
         let known = self.state().objects.get(&key).cloned();
         let object = known.or_else(|| Some(report::path::encode(&source::position(addr)?.object)))?;
         self.state().objects.insert(key, object.clone());
-        Some(Place { object: Some(object), address: Some((addr.0 - key.1) as u64), ..Place::default() })
+        Some(SourceLocation {
+            object: Some(object),
+            address: Some((addr.0 - bias) as u64),
+            ..SourceLocation::default()
+        })
     }
 
     pub fn waste(&self, mut key: WasteKey, bytes: usize) {
@@ -230,15 +240,15 @@ impl State {
     }
 
     #[inline]
-    pub fn device(&mut self, target: &Target) -> &mut Device {
-        let number = target.number();
+    pub fn device(&mut self, on: &dyn DeviceView) -> &mut Device {
+        let number = on.number();
         if self.devices.len() <= number {
             self.devices.resize_with(number + 1, || None);
         }
         let mut peak = Counters::default();
         if self.devices[number].is_none() {
             let device =
-                report::profile::Device { number: number as u32, backend: target.backend().into(), peak_bytes: 0 };
+                report::profile::Device { number: number as u32, backend: on.backend_name().into(), peak_bytes: 0 };
             peak = self.describe(Tag::Device, &[0], &device);
         }
         self.devices[number].get_or_insert_with(|| Device {
@@ -273,10 +283,10 @@ impl State {
     }
 
     /// Notes how much of the device's memory is in use now.
-    pub fn add_memory_level(&mut self, target: &Target, time: u64) {
-        let device = self.device(target);
+    pub fn add_memory_level(&mut self, on: &dyn DeviceView, time: u64) {
+        let device = self.device(on);
         let bytes = device.memory.in_use();
         device.peak.raise(0, bytes);
-        self.append(Tag::Memory, time, &[target.number() as u64, time, bytes]);
+        self.append(Tag::Memory, time, &[on.number() as u64, time, bytes]);
     }
 }

@@ -1,12 +1,12 @@
 //! Finds transfers that change nothing, by remembering a hash of what each section's last transfer moved.
 //!
 //! Equal bytes on the host do not make a transfer needless: it may undo what a kernel did. So where a kernel has run
-//! since, the device's copy is hashed too. Hashing is done without the recorder's lock.
+//! since, the device's copy is hashed too, unless that would mean waiting for a queue. Hashing is done without the recorder's lock.
 
 use std::collections::BTreeMap;
 
+use events::DeviceView;
 use map::{DeviceAddr, HostAddr, HostRange};
-use offload::Target;
 use report::profile::WasteKind;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
@@ -20,12 +20,13 @@ const MOST_SECTIONS: usize = 1 << 17;
 const PIECE_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
-pub struct Transfer {
-    pub target: &'static Target,
+pub struct SectionTransfer {
+    pub on: &'static dyn DeviceView,
     pub row: u32,
     pub host: HostRange,
     pub device: DeviceAddr,
     pub is_upload: bool,
+    pub is_behind_kernel: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,7 +40,7 @@ enum Presence {
 /// A section's last transfer.
 #[derive(Clone, Copy)]
 struct Last {
-    transfer: Transfer,
+    transfer: SectionTransfer,
     content: Content,
     presence: Presence,
 }
@@ -60,7 +61,7 @@ pub struct History {
 }
 
 impl History {
-    /// Something may have read or written any of the device's memory.
+    /// Something may have read or staged any of the device's memory.
     #[inline]
     pub fn disturb(&mut self) {
         self.epoch += 1;
@@ -93,21 +94,21 @@ impl Last {
     }
 
     fn is_still_on_device(&self) -> bool {
-        let Transfer { target, host, device, .. } = self.transfer;
+        let SectionTransfer { on, host, device, .. } = self.transfer;
         let (mut hash, mut buffer) = (Xxh3Default::new(), vec![0; host.len.min(PIECE_BYTES)]);
         let is_read = (0..host.len).step_by(PIECE_BYTES).all(|done| {
             let piece = &mut buffer[..(host.len - done).min(PIECE_BYTES)];
-            target.read(device.plus(done), piece).map(|()| hash.update(piece)).is_ok()
+            on.read(device.plus(done), piece).then(|| hash.update(piece)).is_some()
         });
         is_read && hash.digest() == self.content.hash
     }
 }
 
-impl Transfer {
-    /// `written` has the bytes, if they were taken from the host earlier.
-    fn hash(&self, written: &[u8]) -> u64 {
-        if !written.is_empty() {
-            return xxh3_64(written);
+impl SectionTransfer {
+    /// `staged` has the bytes, if they were taken from the host earlier.
+    fn hash(&self, staged: &[u8]) -> u64 {
+        if !staged.is_empty() {
+            return xxh3_64(staged);
         }
         // SAFETY: the program has named this section in a construct that has not completed.
         xxh3_64(unsafe { std::slice::from_raw_parts(self.host.start.as_ptr(), self.host.len) })
@@ -119,19 +120,20 @@ impl Transfer {
 
     /// Returns the host's content, if the section has been transferred before. A new one is left alone until
     /// the transfer has shown it to be readable.
-    pub fn judge_before(&self, recorder: &Recorder, written: &[u8]) -> Option<Content> {
+    pub fn judge_before(&self, recorder: &Recorder, staged: &[u8]) -> Option<Content> {
         let mut state = recorder.state();
-        let device = state.device(self.target);
+        let device = state.device(self.on);
         let last = *device.history.sections.get(&self.host.start).filter(|last| last.transfer.host == self.host)?;
         let (is_undisturbed, was_unmapped) = (last.is_undisturbed(device), last.presence == Presence::LeftIntact);
         drop(state);
         let is_same_copy = !was_unmapped && last.transfer.device == self.device;
         if !self.is_upload {
-            return is_same_copy.then(|| Content { hash: self.hash(written), is_counted: false });
+            return is_same_copy.then(|| Content { hash: self.hash(staged), is_counted: false });
         }
-        let hash = self.hash(written);
+        let hash = self.hash(staged);
         let is_needless = hash == last.content.hash
-            && (was_unmapped || is_same_copy && (is_undisturbed || last.is_still_on_device()));
+            && (was_unmapped
+                || is_same_copy && (is_undisturbed || !self.is_behind_kernel && last.is_still_on_device()));
         if is_needless {
             let kind = if last.transfer.is_upload { WasteKind::SentAgain } else { WasteKind::RoundTrip };
             self.report(recorder, kind, last.transfer.row, was_unmapped);
@@ -142,12 +144,11 @@ impl Transfer {
     }
 
     /// `before` is what `judge_before` returned.
-    pub fn judge_after(&self, recorder: &Recorder, written: &[u8], before: Option<Content>) {
-        let content = before
-            .filter(|_| self.is_upload)
-            .unwrap_or_else(|| Content { hash: self.hash(written), is_counted: false });
+    pub fn judge_after(&self, recorder: &Recorder, staged: &[u8], before: Option<Content>) {
+        let content =
+            before.filter(|_| self.is_upload).unwrap_or_else(|| Content { hash: self.hash(staged), is_counted: false });
         let mut state = recorder.state();
-        let history = &mut state.device(self.target).history;
+        let history = &mut state.device(self.on).history;
         let other_row = history.sections.get(&self.host.start).map_or(self.row, |last| last.transfer.row);
         history.remember(Last { transfer: *self, content, presence: Presence::Mapped(history.epoch) });
         drop(state);
@@ -158,9 +159,9 @@ impl Transfer {
 }
 
 /// `host` is leaving the device at `row`, and its copy at `start` is still there to read.
-pub fn judge_release(recorder: &Recorder, target: &Target, row: u32, host: HostRange, start: DeviceAddr) {
+pub fn judge_release(recorder: &Recorder, on: &dyn DeviceView, row: u32, host: HostRange, start: DeviceAddr) {
     let mut state = recorder.state();
-    let device = state.device(target);
+    let device = state.device(on);
     let is_in_block =
         |last: &Last| last.transfer.device == start.plus(last.transfer.host.start.offset_from(host.start));
     let leaving = device.history.sections.extract_if(host.start..host.end(), |_, last| is_in_block(last));
@@ -172,7 +173,7 @@ pub fn judge_release(recorder: &Recorder, target: &Target, row: u32, host: HostR
         if is_undisturbed && last.awaits_use() {
             last.transfer.report(recorder, WasteKind::Overwritten, row, true);
         } else if is_undisturbed || last.is_still_on_device() {
-            recorder.state().device(target).history.remember(Last { presence: Presence::LeftIntact, ..last });
+            recorder.state().device(on).history.remember(Last { presence: Presence::LeftIntact, ..last });
         }
     }
 }

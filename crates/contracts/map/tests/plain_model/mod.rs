@@ -110,7 +110,7 @@ impl Plain {
 
     fn bring_in(&mut self, items: &[Item]) -> Option<Vec<(usize, Item)>> {
         let first_new = self.made;
-        let place = |&item: &Item| {
+        let storage = |&item: &Item| {
             let id = self.holder(item)?.or_else(|| {
                 self.copies.push(Copy { id: self.made, start: item.start, end: item.end, dynamic: 0, total: 0 });
                 self.made += 1;
@@ -121,7 +121,7 @@ impl Plain {
             }
             Some((id, item))
         };
-        items.iter().map(place).collect()
+        items.iter().map(storage).collect()
     }
 
     fn add_once_each(&mut self, held: &[(usize, Item)], amount: i64) {

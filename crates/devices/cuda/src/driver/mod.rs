@@ -8,11 +8,12 @@ mod ptx;
 mod reset;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
-use std::sync::OnceLock;
 
-use offload::error::Cause;
-use offload::library::Library;
-use offload::{DeviceAddr, Error, Result};
+use device::{Error, Result};
+use events::Cause;
+use map::DeviceAddr;
+use sys::fork::Lazy;
+use sys::library::Library;
 
 pub use self::ptx::Ptx;
 pub use self::reset::Marker;
@@ -80,13 +81,16 @@ pub struct Side2D {
 }
 
 impl Side2D {
-    pub fn new(addr: DeviceAddr, is_on_host: bool, pitch: usize) -> Self {
-        let (memory_type, host, device) = if is_on_host { (1, addr.0, 0) } else { (2, 0, addr.0) };
-        Self { corner: [0; 2], memory_type, host, device, array: Handle::default(), pitch }
+    pub fn on_host(addr: map::HostAddr, pitch: usize) -> Self {
+        Self { memory_type: 1, host: addr.0 as u64, ..Self::on_device(DeviceAddr::NULL, pitch) }
+    }
+
+    pub fn on_device(addr: DeviceAddr, pitch: usize) -> Self {
+        Self { corner: [0; 2], memory_type: 2, host: 0, device: addr.0, array: Handle::default(), pitch }
     }
 }
 
-offload::function_table! {
+sys::function_table! {
     Driver, "" {
         /// Fails in the child of a `fork` whose parent had called it.
         cuInit: fn(c_uint) -> Status;
@@ -183,6 +187,8 @@ offload::function_table! {
         /// Returns at once. The stream waits for the event's record as it is at this call.
         cuStreamWaitEvent: fn(Handle, Handle, c_uint) -> Status;
         /// Returns at once, and streams that wait for the event go on doing so.
+        /// Fails with `NOT_READY` until both events have been reached.
+        cuEventElapsedTime: fn(*mut f32, Handle, Handle) -> Status;
         cuEventDestroy_v2: fn(Handle) -> Status;
     } optional {
         /// From CUDA 11.4 on. It tells the instances of a partitioned card apart.
@@ -202,7 +208,7 @@ macro_rules! call {
 }
 pub(crate) use call;
 
-static LOADED: OnceLock<std::result::Result<(Driver, Option<Ptx>), String>> = OnceLock::new();
+static LOADED: Lazy<std::result::Result<(Driver, Option<Ptx>), String>> = Lazy::new();
 
 fn load(file: impl AsRef<std::ffi::OsStr>) -> std::result::Result<(Driver, Option<Ptx>), String> {
     // SAFETY: this is NVIDIA's driver, or one that stands in for it, and the tables have its types.
@@ -216,8 +222,10 @@ fn load(file: impl AsRef<std::ffi::OsStr>) -> std::result::Result<(Driver, Optio
 /// `ferry run --device ptx` makes the usual name lead to ptx. Without the command, ptx lies beside this library.
 fn load_wanted() -> std::result::Result<(Driver, Option<Ptx>), String> {
     match load("libcuda.so.1") {
-        Ok((_, None)) | Err(_) if offload::devices::wants_ptx() => {
-            let file = offload::source::library_path().unwrap_or_default().with_file_name("ptx/libcuda.so.1");
+        Ok((_, None)) | Err(_)
+            if sys::env::setting("FERRY_DEVICE", |name| Some(name.eq_ignore_ascii_case("ptx"))) == Some(true) =>
+        {
+            let file = sys::source::library_path().unwrap_or_default().with_file_name("ptx/libcuda.so.1");
             load(file)
         }
         usual => usual,
@@ -265,7 +273,7 @@ impl Driver {
 
     /// The name, length and date of the driver's file. They change with every update, and its version only with CUDA's.
     pub fn build(&self) -> Option<(std::ffi::OsString, u64, std::time::SystemTime)> {
-        let (path, _) = offload::loaded::holder_of(offload::HostAddr(self.cuLinkComplete as usize))?;
+        let (path, _) = sys::loaded::holder_of(map::HostAddr(self.cuLinkComplete as usize))?;
         let path = path.canonicalize().ok()?;
         let file = path.metadata().ok()?;
         Some((path.file_name()?.into(), file.len(), file.modified().ok()?))

@@ -3,11 +3,10 @@
 use std::alloc::Layout;
 use std::ffi::{c_int, c_void};
 
+use device::{Error, Host};
+use events::{Cause, Frame, Inspect, Touch};
 use map::{DeviceAddr, HostAddr, HostRange, Site};
-use offload::backend::{Host, Inspect, Touch};
-use offload::error::{Cause, Frame};
-use offload::{Error, host_memory, loaded};
-use sys::{Access, PAGE};
+use sys::{Access, PAGE, host_memory, loaded};
 
 use super::Status;
 
@@ -40,7 +39,7 @@ pub struct Observer {
     context: *const c_void,
 }
 
-offload::function_table! {
+sys::function_table! {
     Ptx, "ferryPtx" {
         /// Comes before all other calls.
         Inspect: fn(&'static Heap) -> Status;
@@ -149,7 +148,8 @@ fn is_in_segment(addr: HostAddr, flag: u32) -> bool {
 fn method_at(slot: HostAddr) -> Option<HostAddr> {
     let holds = |(relocated, _): (HostRange, u32)| relocated.contains(slot) && slot.0.is_multiple_of(8);
     loaded::objects().iter().find(|object| object.segments(libc::PT_GNU_RELRO).any(holds))?;
-    host_memory::words(slot.span(8)).pop().filter(|&function| is_in_segment(function, libc::PF_X))
+    // SAFETY: the slot lies in a readable segment.
+    unsafe { host_memory::words(slot.span(8)) }.pop().filter(|&function| is_in_segment(function, libc::PF_X))
 }
 
 impl Inspect for Ptx {

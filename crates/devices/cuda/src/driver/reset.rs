@@ -5,8 +5,9 @@
 
 use std::sync::Mutex;
 
+use device::Error;
 use map::DeviceAddr;
-use offload::{Error, lock};
+use sys::lock;
 
 use super::{Driver, Status};
 

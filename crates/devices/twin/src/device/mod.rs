@@ -15,7 +15,7 @@ pub use server::{Runtime, call_host};
 
 use crate::channel::Endpoint;
 use crate::protocol::{Control, HANDOVER_VARIABLE, Handover, Reply};
-use offload::loaded;
+use sys::loaded;
 
 /// Does not return if this process was started as a twin. To be called from the library's constructor.
 pub fn take_over_if_twin(runtime: &'static Runtime) {

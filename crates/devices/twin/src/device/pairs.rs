@@ -7,10 +7,10 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError, RwLock};
 
 use map::{HostAddr, HostRange};
-use offload::lock;
+use sys::loaded::{self, Object};
+use sys::lock;
 
 use crate::protocol::Reply;
-use offload::loaded::{self, Object};
 
 struct Pair {
     extent: HostRange,
@@ -95,5 +95,5 @@ pub fn from_host(addr: HostAddr) -> Option<HostAddr> {
 
 /// Calls `each` with the host's addresses for this thread's stack, innermost first, until it returns false.
 pub fn walk_stack(mut each: impl FnMut(HostAddr) -> bool) {
-    offload::source::walk_stack(&mut |site| to_host(HostAddr(site.0)).is_none_or(&mut each));
+    sys::source::walk_stack(&mut |site| to_host(HostAddr(site.0)).is_none_or(&mut each));
 }

@@ -6,9 +6,10 @@ use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use device::region::Arrays;
+use device::{Error, Result};
 use map::HostAddr;
-use offload::gcc::Arrays;
-use offload::{Error, Result, host_memory, lock};
+use sys::lock;
 
 use super::{fault, pairs, stepping};
 use crate::channel::Endpoint;
@@ -146,7 +147,8 @@ impl Server {
 
 #[inline]
 fn call(function: u64, arguments: u64) {
-    host_memory::call(HostAddr(function as usize), HostAddr(arguments as usize));
+    // SAFETY: the host has sent a region of this program, with its arguments.
+    unsafe { device::region::call(HostAddr(function as usize), HostAddr(arguments as usize)) };
 }
 
 /// Sends `question`, with `details` in the buffer, and returns the host's verdict. A region's first thread uses its own

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use offload::backend::Verdict;
+use events::Verdict;
 use sys::signals::Registers;
 use sys::{PAGE, raw};
 

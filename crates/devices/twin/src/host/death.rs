@@ -3,13 +3,12 @@
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Acquire;
 
+use device::{Error, stray};
+use events::Cause;
 use map::{DeviceAddr, HostAddr, Site};
-use offload::Error;
-use offload::error::Cause;
-use offload::stray;
+use sys::PAGE;
 
 use super::process::Process;
-use sys::PAGE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -54,14 +53,14 @@ pub fn explain(process: &Process, ending: Ending) -> Error {
 }
 
 fn is_in_fortran_runtime(site: Site) -> bool {
-    let object = offload::source::position_of_call(site).map(|position| position.object);
+    let object = sys::source::position_of_call(site).map(|position| position.object);
     object.is_some_and(|object| {
         object.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libgfortran"))
     })
 }
 
 fn bad_call(device: &str, function: HostAddr) -> Error {
-    if offload::source::position(function).is_none() {
+    if sys::source::position(function).is_none() {
         return Error::new(format_args!("{device} called {function}, which is not the address of a function"));
     }
     let function = Site(function.0 + 1);

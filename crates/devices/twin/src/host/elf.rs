@@ -9,9 +9,8 @@ use map::{HostAddr, HostRange};
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::{LittleEndian as Little, elf};
-use offload::host_memory;
-
-use offload::loaded::Object;
+use sys::host_memory;
+use sys::loaded::Object;
 
 /// Where an object's sections lie in the host. One that it does not have is empty.
 #[derive(Clone, Copy, Debug, Default)]
@@ -77,8 +76,9 @@ pub struct Functions {
 impl Functions {
     pub fn of(object: &Object) -> Self {
         let (header, _) = object.segments(libc::PT_GNU_EH_FRAME).next().unwrap_or_default();
-        let (bytes, bases) =
-            (host_memory::bytes(header), BaseAddresses::default().set_eh_frame_hdr(header.start.0 as u64));
+        // SAFETY: it is a segment of a loaded object.
+        let bytes = unsafe { host_memory::bytes(header) };
+        let bases = BaseAddresses::default().set_eh_frame_hdr(header.start.0 as u64);
         let parsed = EhFrameHdr::new(&bytes, NativeEndian).parse(&bases, size_of::<usize>() as u8).ok();
         let table = parsed.as_ref().and_then(|parsed| parsed.table());
         let entries = table.iter().flat_map(|table| table.iter(&bases).map_while(Result::ok));

@@ -6,18 +6,17 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Mutex, Once};
 
-use map::{DeviceAddr, HostAddr, HostRange, Place, Variable};
-use offload::backend::{ImageChange, Transfer};
-use offload::host_memory;
-use offload::images::{self, HostTables};
-use offload::{Result, lock};
+use device::images::{self, HostTables};
+use device::{ImageChange, Result, Transfer};
+use map::{DeviceAddr, HostAddr, HostRange, Storage, Variable};
+use sys::loaded::{self, LinkMap, Object};
+use sys::{host_memory, lock};
 
 use super::elf::{Functions, Sections};
 use super::seed;
 use super::shadow::Shadow;
 use super::stream::TwinStream;
 use crate::protocol::{Reply, Request};
-use offload::loaded::{self, LinkMap, Object};
 
 #[derive(Default)]
 pub struct Images {
@@ -123,7 +122,7 @@ fn to_twin(known: &[HostObject], addr: HostAddr) -> Option<DeviceAddr> {
 
 fn pair(known: &mut Vec<HostObject>, object: Object, stream: &mut TwinStream) -> Result<Option<NewImage>> {
     let path = object.path().unwrap_or_default();
-    let is_runtime = offload::source::is_runtime(&path);
+    let is_runtime = sys::source::is_runtime(&path);
     let sections = if is_runtime { None } else { Sections::read(&path, object.bias) }.unwrap_or_default();
     let tables = tables_of(&object, &path, &sections);
     let is_image = sections.has_regions || !tables.variables.is_empty() || !tables.indirect.is_empty();
@@ -154,7 +153,8 @@ fn pair(known: &mut Vec<HostObject>, object: Object, stream: &mut TwinStream) ->
 }
 
 fn tables_of(object: &Object, path: &std::path::Path, sections: &Sections) -> HostTables {
-    let own = HostTables::read(sections.functions, sections.variables, sections.indirect);
+    // SAFETY: the sections are those of a loaded object.
+    let own = unsafe { HostTables::read([sections.functions, sections.variables, sections.indirect]) };
     if !sections.has_regions || !own.functions.is_empty() {
         return own;
     }
@@ -182,7 +182,10 @@ fn initialise(known: &mut [HostObject], image: NewImage, stream: &mut TwinStream
     let placed = tables.variables.iter().filter_map(|variable| {
         let own = to_twin(known, variable.host.start)?;
         Some((
-            Variable { host: variable.host, place: if variable.is_link { Place::LinkAt(own) } else { Place::At(own) } },
+            Variable {
+                host: variable.host,
+                storage: if variable.is_link { Storage::LinkAt(own) } else { Storage::At(own) },
+            },
             own,
         ))
     });
@@ -204,7 +207,8 @@ fn initialise(known: &mut [HostObject], image: NewImage, stream: &mut TwinStream
             object.bias,
         );
         for variable in seeded.into_iter().filter(|&variable| is_writable(ranges[variable])) {
-            let mut bytes = host_memory::bytes(ranges[variable]);
+            // SAFETY: the variable lies in a loaded object.
+            let mut bytes = unsafe { host_memory::bytes(ranges[variable]) };
             // A constructor that ran on the device would have stored the device's addresses of other variables.
             for word in bytes.as_chunks_mut::<8>().0 {
                 let pointer = HostAddr(usize::from_ne_bytes(*word));
@@ -244,7 +248,8 @@ fn watch_finalizing(data: HostRange) -> &'static AtomicBool {
         flag.store(true, Ordering::Release);
     }
     let flag = Box::leak(Box::new(AtomicBool::new(false)));
-    for (index, word) in host_memory::words(data).into_iter().enumerate() {
+    // SAFETY: the range lies in a loaded object.
+    for (index, word) in unsafe { host_memory::words(data) }.into_iter().enumerate() {
         if word == data.start.plus(8 * index) {
             // SAFETY: the flag is never freed, and this library is never unloaded.
             unsafe { __cxa_atexit(raise, flag, word.as_ptr()) };
@@ -255,8 +260,6 @@ fn watch_finalizing(data: HostRange) -> &'static AtomicBool {
 
 /// The loader's record for the last object, if that is one of those that stay for good, and otherwise null.
 fn permanent_last_link(objects: &[Object]) -> *mut LinkMap {
-    let last = objects
-        .last()
-        .filter(|last| ["ld-", "libc.so", "libgcc_s.so", "libgomp"].iter().any(|name| last.is_named(name)));
-    last.and_then(|last| loaded::link_map(last.extent().start)).unwrap_or(std::ptr::null()).cast_mut()
+    let stays = |last: &Object| ["ld-", "libc.so", "libgcc_s.so", "libgomp"].iter().any(|name| last.is_named(name));
+    objects.last().filter(|last| stays(last)).map_or(std::ptr::null(), loaded::link_of).cast_mut()
 }

@@ -8,9 +8,10 @@ use std::os::fd::AsRawFd;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use device::Result;
+use events::Inspect;
 use map::{Block, DeviceAddr};
-use offload::backend::Inspect;
-use offload::{Result, host_memory, lock};
+use sys::{host_memory, lock};
 
 use super::memory::Memory;
 use super::process::Process;
@@ -101,7 +102,8 @@ impl Inspect for Process {
         };
         match self.memory.window_on(from, into.len()) {
             Some(window) => {
-                host_memory::read(window, into);
+                // SAFETY: the window holds all of these bytes.
+                unsafe { host_memory::read(window, into) };
                 true
             }
             None => self.inspector.as_ref().is_some_and(|inspector| outside(inspector, into)),
@@ -109,7 +111,11 @@ impl Inspect for Process {
     }
 
     fn poke(&self, to: DeviceAddr, bytes: &[u8]) {
-        self.memory.window_on(to, bytes.len()).into_iter().for_each(|window| host_memory::write(window, bytes));
+        // SAFETY: the window holds all of these bytes.
+        self.memory
+            .window_on(to, bytes.len())
+            .into_iter()
+            .for_each(|window| unsafe { host_memory::write(window, bytes) });
     }
 
     fn watch(&self, first_page: DeviceAddr, len: usize, is_on: bool) {

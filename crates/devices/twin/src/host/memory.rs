@@ -4,14 +4,13 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Mutex;
 
+use device::Window;
 use map::{Block, DeviceAddr, HostAddr, HostRange};
-use offload::lock;
-use offload::window::Window;
+use sys::{PAGE, lock};
 
 use crate::protocol::Control;
 use rangemap::RangeSet;
 use rustix::process::{Resource, getrlimit};
-use sys::PAGE;
 
 /// Far from where the kernel puts anything, so that a device address is recognisable and means nothing on the host.
 const FIRST_ZONE: usize = 0x3000_0000_0000;
@@ -23,7 +22,7 @@ const LEAST_DATA_BYTES: usize = 16 << 20;
 /// `FERRY_DEVICE_MEMORY`, or as much as the machine has.
 pub fn capacity() -> u64 {
     // SAFETY: `sysconf` has no preconditions.
-    offload::configured_capacity()
+    device::settings::capacity()
         .unwrap_or_else(|| unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) }.max(0) as u64 * PAGE as u64)
 }
 

@@ -18,21 +18,21 @@ mod stream;
 use std::ffi::CString;
 use std::sync::Arc;
 
+use device::{
+    Backend, Device, DeviceType, ImageChange, Kernel, Layout, MemoryUse, Provider, Result, Stream, Traits, Window,
+};
+use events::Inspect;
 use map::{Block, DeviceAddr, HostAddr};
-use offload::Result;
-use offload::backend::{Backend, Device, ImageChange, Inspect, Kernel, Lane, Layout, MemoryUse, Traits, Vendor};
-use offload::devices::Provider;
-use offload::window::Window;
 
 use process::Process;
 
-pub const PROVIDER: Provider = Provider { name: "twin", machines: &[], probe };
+pub const PROVIDER: Provider = Provider { names: &["twin"], machines: &[], is_linked: || false, probe };
 
 /// Each twin's addresses have a zone of their own.
 const MOST_TWINS: usize = 16;
 
 fn probe() -> std::result::Result<Box<dyn Backend>, String> {
-    let required = offload::images::requirements();
+    let required = device::images::requirements();
     if required.shared_memory() {
         return Err(format!("its memory is separate, and the program requires {required}"));
     }
@@ -49,8 +49,8 @@ struct Twins {
 }
 
 impl Backend for Twins {
-    fn vendor(&self) -> Vendor {
-        Vendor::Twin
+    fn device_type(&self) -> DeviceType {
+        DeviceType::NOT_HOST
     }
 
     fn count(&self) -> usize {
@@ -65,9 +65,9 @@ impl Backend for Twins {
         )
     }
 
-    fn open(&self, number: usize) -> Result<Box<dyn Device>> {
+    fn open(&self, number: usize, _icvs: device::gpu::Icvs) -> Result<Box<dyn Device>> {
         let process = Arc::new(Process::start(number, self.count)?);
-        offload::stray::watch_for_device_addresses(number, "twin", process.memory.device_range());
+        device::stray::watch_for_device_addresses(number, "twin", process.memory.device_range());
         mpi::open_window(number, &process.memory);
         let traits = Traits {
             name: c"ferry twin".into(),
@@ -110,7 +110,7 @@ impl Device for Twin {
         Ok(MemoryUse { total: memory::capacity(), free: memory::capacity() })
     }
 
-    fn new_lane(&self) -> Result<Box<dyn Lane>> {
+    fn new_stream(&self) -> Result<Box<dyn Stream>> {
         Ok(Box::new(stream::TwinStream::new(self.process.clone())))
     }
 
@@ -123,8 +123,11 @@ impl Device for Twin {
         self.images.have_changed()
     }
 
-    fn refresh_images(&self, stream: &mut dyn Lane, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
+    fn resolve_symbols(&self) {
         mpi::intercept();
+    }
+
+    fn refresh_images(&self, stream: &mut dyn Stream, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
         self.images.refresh(stream.as_own()?, publish)
     }
 

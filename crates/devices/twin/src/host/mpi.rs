@@ -10,10 +10,11 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use device::stray;
+use events::Event;
 use map::HostAddr;
-use offload::events::{self, Event};
-use offload::loaded::{self, Object};
-use offload::{imports, lock, stray};
+use sys::loaded::{self, Object};
+use sys::{imports, lock};
 
 use super::MOST_TWINS;
 use super::memory::Memory;
@@ -126,10 +127,13 @@ pub fn intercept() {
     let objects = loaded::objects();
     if objects.iter().any(|object| object.is_named("libmpi")) {
         for object in &objects {
-            imports::replace(object, |name| {
-                let buffers = buffers_of(name.to_bytes())?;
-                stub_for(definition(object, name)?, buffers)
-            });
+            // SAFETY: a stub passes all arguments on to the routine that it stands for.
+            unsafe {
+                imports::replace(object, |name| {
+                    let buffers = buffers_of(name.to_bytes())?;
+                    stub_for(definition(object, name)?, buffers)
+                })
+            };
         }
     }
 }

@@ -11,11 +11,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 
 use map::HostAddr;
-use offload::lock;
+use sys::{PAGE, lock};
 
 use super::files::{self, Kept};
 use super::memory::limit;
-use sys::PAGE;
 
 /// More than a run can print.
 const FILE_BYTES: usize = 1 << 56;

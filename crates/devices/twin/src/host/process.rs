@@ -8,7 +8,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use offload::{Error, Result, lock};
+use device::{Error, Result};
+use sys::lock;
 
 use super::death::{self, Ending};
 use super::files::{Kept, above_streams};
@@ -60,7 +61,7 @@ impl Process {
                 base: range.start.0 as u64,
                 len: range.len as u64,
                 host: std::process::id().into(),
-                is_watched: offload::events::is_checking().into(),
+                is_watched: events::needs(events::Needs::GUARD_PAGES).into(),
             };
             let pids = spawn(handover, output.descriptors(), &_audit_library).map_err(cannot)?;
             let (ending, mailboxes, is_stopped) = Default::default();

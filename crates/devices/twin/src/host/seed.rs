@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 
 use map::{HostAddr, HostRange};
-use offload::host_memory;
 use sys::arch::jumps::{Reference, possible_references};
+use sys::host_memory;
 
 use super::elf::Functions;
 
@@ -24,14 +24,16 @@ pub fn dynamically_initialised(
 ) -> BTreeSet<usize> {
     let mut mentioned = BTreeSet::new();
     let mut seen = BTreeSet::new();
-    let mut level = host_memory::words(initialisers);
+    // SAFETY: the table lies in a loaded object.
+    let mut level = unsafe { host_memory::words(initialisers) };
     for _ in 0..CALL_DEPTH {
         for function in std::mem::take(&mut level)
             .into_iter()
             .filter(|&start| seen.insert(start))
             .filter_map(|start| functions.at(start))
         {
-            let code = host_memory::bytes(function);
+            // SAFETY: so does each function that its unwind table lists.
+            let code = unsafe { host_memory::bytes(function) };
             for reference in possible_references(&code, function.start.0) {
                 let target = match reference {
                     Reference::Branch(callee) => {
@@ -45,7 +47,8 @@ pub fn dynamically_initialised(
                 // A library reaches a variable that it exports through its global offset table.
                 let slot =
                     Some(target).filter(|&slot| offset_table.contains(slot) && offset_table.contains(slot.plus(7)));
-                let target = slot.and_then(|slot| host_memory::words(slot.span(8)).pop()).unwrap_or(target);
+                // SAFETY: the slot lies in its offset table.
+                let target = slot.and_then(|slot| unsafe { host_memory::words(slot.span(8)) }.pop()).unwrap_or(target);
                 let index = variables.partition_point(|variable| variable.end() <= target);
                 mentioned.extend(variables.get(index).filter(|variable| variable.contains(target)).map(|_| index));
             }

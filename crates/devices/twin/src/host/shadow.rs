@@ -3,17 +3,15 @@
 //! Host-compiled code calls a pointer as it is. So the twin gets pages at the host's own addresses: code that jumps from
 //! each `indirect` function to the twin's version, and a copy of the host's vtables. Every other host function traps.
 
+use device::{Error, Result, Transfer};
 use map::{DeviceAddr, HostAddr, HostRange};
-use offload::backend::Transfer;
-use offload::host_memory;
-use offload::{Error, Result};
+use sys::arch::jumps::{self, FAR_JUMP_BYTES, NEAR_JUMP_BYTES};
+use sys::loaded::Object;
+use sys::{PAGE, host_memory};
 
 use super::elf::Functions;
 use super::stream::TwinStream;
 use crate::protocol::{Reply, Request};
-use offload::loaded::Object;
-use sys::PAGE;
-use sys::arch::jumps::{self, FAR_JUMP_BYTES, NEAR_JUMP_BYTES};
 
 /// An object without `indirect` functions has no virtual call that can succeed. Its vtables are copied only so that
 /// the call, rather than the load before it, is what is reported, and only if that is cheap.
@@ -45,7 +43,9 @@ impl Shadow {
                 let pages = whole_pages(range);
                 let mut bytes = vec![0; pages.len];
                 for part in loaded.filter(|part| !part.is_empty()) {
-                    bytes[part.start.offset_from(pages.start)..][..part.len].copy_from_slice(&host_memory::bytes(part));
+                    // SAFETY: the range lies in a loaded object.
+                    bytes[part.start.offset_from(pages.start)..][..part.len]
+                        .copy_from_slice(&unsafe { host_memory::bytes(part) });
                 }
                 // A vtable leads to the twin's type information, whose own pointers work there. UBSan follows them.
                 for word in bytes.as_chunks_mut::<8>().0 {

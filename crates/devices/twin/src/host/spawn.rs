@@ -9,7 +9,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use super::files::{self, Kept};
 use super::keeper::Pids;
 use crate::protocol::{HANDOVER_VARIABLE, Handover};
-use offload::loaded::{self, Object};
+use sys::loaded::{self, Object};
 
 /// A memory file with the library that keeps the constructors of the program's libraries from running in the twin.
 pub fn audit_library() -> io::Result<Kept> {
@@ -29,7 +29,7 @@ pub fn spawn(handover: Handover, output: [RawFd; 2], audit_library: &Kept) -> io
     };
     let executable = path_of(objects.first(), "the program")?;
     let loader = path_of(objects.iter().find(|object| object.is_named("ld-")), "the dynamic loader")?;
-    let library_path = offload::source::library_path().unwrap_or_default();
+    let library_path = sys::source::library_path().unwrap_or_default();
     let library = files::above_streams(File::open(&library_path)?)?;
     let sanitizers: Vec<&Object> =
         objects.iter().filter(|it| ["libasan", "libtsan", "liblsan"].iter().any(|name| it.is_named(name))).collect();

@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
+use device::{Error, Geometry, Host, Launch, Result, ReverseRequest, Stream, Transfer, stray};
+use events::{Frame, Touch, Verdict};
 use map::{DeviceAddr, HostAddr, HostRange, Site};
-use offload::backend::{Geometry, Host, Lane, Launch, ReverseRequest, Touch, Transfer, Verdict};
-use offload::error::Frame;
-use offload::stray;
-use offload::{Error, Result};
 
 use super::inspect::Inspector;
 use super::process::Process;
@@ -151,7 +149,7 @@ impl Transfer for TwinStream {
     }
 }
 
-impl Lane for TwinStream {
+impl Stream for TwinStream {
     fn copy(&mut self, to: DeviceAddr, from: DeviceAddr, len: usize) -> Result<()> {
         if let Some(window) = self.process.memory.window_on(from, len) {
             // SAFETY: the window stays mapped.

@@ -2,17 +2,21 @@
 
 use std::ffi::CStr;
 
-use map::{Addresses, Clause, HostAddr, Model, Site};
+use device::region::Arrays;
+use device::{DeviceType, Geometry, Result};
+use events::Needs;
+use events::openacc::{Action, Construct, Kind, Step};
+use map::{Clause, HostAddr, Site};
 
-use super::device::{self, Selection};
-use super::profiling::{self, Construct, EventKind, Span};
+use super::announce;
 use super::queues::{self, Async};
-use crate::arguments::{self, Arguments};
-use crate::backend::Geometry;
-use crate::data_regions::RegionStack;
-use crate::gcc::{Arrays, Clauses, Context, kind};
-use crate::port::Region;
-use crate::{Error, Result, Target, events};
+use super::selection::{self, Selection};
+use crate::clauses::arguments::{self, Arguments};
+use crate::clauses::{ClauseContext, Clauses, kind};
+use crate::construct::{DataConstruct, DeviceAddresses, RegionStack, Session};
+use crate::errors;
+use crate::state::DeviceState;
+use crate::transfer::{KernelCall, Owner};
 
 thread_local! {
     static DATA_REGIONS: RegionStack = const { RegionStack::new() };
@@ -34,9 +38,18 @@ pub struct Placement<'a> {
 
 impl Placement<'_> {
     #[inline]
-    fn resolve(&self) -> Result<(Selection, Option<&'static Target>)> {
-        let selection = device::current()?;
-        Ok((selection, if self.is_on_host { None } else { selection.target()? }))
+    fn resolve(&self) -> Result<(Selection, Option<&'static DeviceState>)> {
+        let selection = selection::current()?;
+        Ok((selection, if self.is_on_host { None } else { selection.device()? }))
+    }
+
+    #[inline(always)]
+    fn session(&self, device: &'static DeviceState, announced: &mut Option<Construct>) -> Result<Session> {
+        announced.iter_mut().for_each(|construct| construct.queue = Some(self.queue.0));
+        queues::wait_clause(self.waits, self.queue)?;
+        let mut session = self.queue.session(device, self.site)?;
+        session.announced_as = *announced;
+        Ok(session)
     }
 }
 
@@ -47,78 +60,72 @@ pub struct Compute<'a> {
     pub dimensions: [u32; 3],
 }
 
+/// # Safety
+/// `function` is the host's version of the region that takes these clauses.
 #[inline]
-pub fn compute(compute: Compute, placement: Placement) -> Result<()> {
+pub unsafe fn compute(compute: Compute, placement: Placement) -> Result<()> {
     let Compute { function, clauses, dimensions } = compute;
-    let (selection, target) = placement.resolve()?;
-    let mut region = Region { function, geometry: Geometry::OpenAcc(dimensions), arguments: Arguments::new() };
-    profiling::around(&mut Span::new(selection, Construct::Parallel), EventKind::COMPUTE, false, |span| {
-        let Some(target) = target else {
-            region.arguments.capture(clauses);
-            span.iter_mut().for_each(Span::move_to_host);
-            return region.arguments.call_on_host(function);
+    let (selection, device) = placement.resolve()?;
+    let mut call = KernelCall { function, geometry: Geometry::OpenAcc(dimensions), arguments: Arguments::new() };
+    announce::step(&mut selection.announce(Kind::Parallel), Step::Compute, false, |announced| {
+        let Some(device) = device else {
+            call.arguments.capture(clauses);
+            announced.iter_mut().for_each(|construct| construct.device_type = DeviceType::HOST.0);
+            return call.arguments.call_on_host(function);
         };
-        span.iter_mut().for_each(|span| span.move_to_device(placement.queue));
-        queues::wait_clause(placement.waits, placement.queue)?;
-        let mut session = placement.queue.session(target, placement.site)?;
-        span.iter().for_each(|span| span.watch(&mut session));
-        // OpenACC's tools expect each item in the construct's block, and the checker looks for results that are dropped.
-        if span.is_none() && !events::is_checking() && !target.shares_host_memory() {
-            target.inspect_map(|map| arguments::make_scalars_private(&mut clauses.items, map));
+        let mut session = placement.session(device, announced)?;
+        if !events::needs(Needs::MAPPED_SCALARS) && !device.shares_host_memory() {
+            arguments::make_scalars_private(&mut clauses.items, &device.lock().map);
         }
-        region.arguments.capture(clauses);
-        let (kernel, held) = profiling::around(span, EventKind::ENTER_DATA, true, |_| {
-            session.prepare(clauses, &mut region)?.ok_or_else(|| Error::no_image(target))
+        call.arguments.capture(clauses);
+        let (kernel, held) = announce::step(announced, Step::EnterData, true, |_| {
+            session.prepare(clauses, &mut call)?.ok_or_else(|| errors::no_image(device))
         })?;
+        let describe = || device.backend().describe_launch(kernel, dimensions);
         if sched::settings::get().is_debugging() {
-            show_launch(target.device().describe_launch(kernel, dimensions));
+            show_launch(describe());
         }
-        span.iter_mut().for_each(|span| span.launch = Some(target.device().describe_launch(kernel, dimensions)));
-        profiling::around(span, EventKind::LAUNCH, true, |_| {
-            session.launch(kernel, &mut region).map_err(|error| error.in_region(placement.site, &clauses.items))
+        let launch = |phase| {
+            let (name, dimensions) = describe();
+            Action::Launch(name, dimensions, phase)
+        };
+        announce::around(announced, launch, true, |_| {
+            session.launch(kernel, &mut call).map_err(|error| errors::in_region(error, placement.site, &clauses.items))
         })?;
-        profiling::around(span, EventKind::EXIT_DATA, true, |_| session.end(held))
+        announce::step(announced, Step::ExitData, true, |_| session.end(held))
     })
 }
 
+/// For `GOMP_DEBUG`.
 #[cold]
 fn show_launch((name, [gangs, workers, vectors]): (Option<&CStr>, [u32; 3])) {
     let name = name.map_or("without a name".into(), CStr::to_string_lossy);
     eprintln!("ferry: kernel {name}: launch gangs={gangs}, workers={workers}, vectors={vectors}");
 }
 
-/// `slots` is GCC's array of addresses, which gets the answers to `use_device`.
-pub fn data_begin(clauses: &Clauses, slots: HostAddr, placement: Placement) -> Result<()> {
-    let (selection, target) = placement.resolve()?;
+pub fn data_begin(clauses: &Clauses, placement: Placement) -> Result<DeviceAddresses> {
+    let (selection, device) = placement.resolve()?;
     let is_host_data = clauses.items.iter().any(|clause| matches!(clause, Clause::UseDevice { .. }));
-    let construct = if is_host_data { Construct::HostData } else { Construct::Data };
-    profiling::around(&mut Span::new(selection, construct), EventKind::ENTER_DATA, false, |span| {
-        let mut session = target.map(|target| Async::SYNC.session(target, placement.site)).transpose()?;
-        span.iter().zip(&mut session).for_each(|(span, session)| span.watch(session));
-        DATA_REGIONS.with(|regions| regions.begin(session.as_mut(), clauses, slots))
+    let kind = if is_host_data { Kind::HostData } else { Kind::Data };
+    announce::step(&mut selection.announce(kind), Step::EnterData, false, |announced| {
+        let mut session = device.map(|device| Async::SYNC.session(device, placement.site)).transpose()?;
+        session.iter_mut().for_each(|session| session.announced_as = *announced);
+        DATA_REGIONS.with(|regions| regions.begin(session.as_mut(), clauses))
     })
 }
 
 pub fn data_end() -> Result<()> {
-    profiling::around(&mut Span::new(device::current()?, Construct::Data), EventKind::EXIT_DATA, false, |span| {
-        DATA_REGIONS
-            .with(|regions| regions.end(Model::OpenAcc, |session, _| span.iter().for_each(|span| span.watch(session))))
+    announce::step(&mut selection::current()?.announce(Kind::Data), Step::ExitData, false, |announced| {
+        DATA_REGIONS.with(|regions| regions.end(|session, _| session.announced_as = *announced))
     })
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DataConstruct {
-    Enter,
-    Exit,
-    Update,
-}
-
 impl DataConstruct {
-    pub fn context(self) -> Context {
+    pub fn context(self) -> ClauseContext {
         match self {
-            Self::Enter => Context::AccEnter,
-            Self::Exit => Context::AccExit,
-            Self::Update => Context::AccUpdate,
+            Self::Enter => ClauseContext::AccEnter,
+            Self::Exit => ClauseContext::AccExit,
+            Self::Update => ClauseContext::AccUpdate,
         }
     }
 
@@ -133,29 +140,23 @@ impl DataConstruct {
 }
 
 #[inline]
-pub fn move_data(construct: DataConstruct, clauses: &[Clause], placement: Placement) -> Result<()> {
-    let (selection, target) = placement.resolve()?;
-    let (parent, event) = match construct {
-        DataConstruct::Enter => (Construct::EnterData, EventKind::ENTER_DATA),
-        DataConstruct::Exit => (Construct::ExitData, EventKind::EXIT_DATA),
-        DataConstruct::Update => (Construct::Update, EventKind::UPDATE),
+pub fn move_data(construct: DataConstruct, clauses: &Clauses, placement: Placement) -> Result<()> {
+    let (selection, device) = placement.resolve()?;
+    let (kind, step) = match construct {
+        DataConstruct::Enter => (Kind::EnterData, Step::EnterData),
+        DataConstruct::Exit => (Kind::ExitData, Step::ExitData),
+        DataConstruct::Update => (Kind::Update, Step::Update),
     };
-    profiling::around(&mut Span::new(selection, parent), event, false, |span| {
-        let Some(target) = target else { return Ok(()) };
-        span.iter_mut().for_each(|span| span.move_to_device(placement.queue));
-        queues::wait_clause(placement.waits, placement.queue)?;
-        let mut session = placement.queue.session(target, placement.site)?;
-        span.iter().for_each(|span| span.watch(&mut session));
-        match construct {
-            DataConstruct::Enter => session.enter(clauses, &mut Addresses::new()),
-            DataConstruct::Exit => session.exit(clauses),
-            DataConstruct::Update => session.update(clauses),
-        }
+    announce::step(&mut selection.announce(kind), step, false, |announced| {
+        device.map_or(Ok(()), |device| placement.session(device, announced)?.move_data(construct, &clauses.items))
     })
 }
 
 /// A `declare` directive inside a function. GCC calls this on entry, and again with the opposite kinds on return.
-pub fn declare(arrays: Arrays, placement: Placement) -> Result<()> {
+///
+/// # Safety
+/// As for [`Clauses::decode`].
+pub unsafe fn declare(arrays: Arrays, placement: Placement) -> Result<()> {
     for index in 0..arrays.kinds.len() {
         let construct = match arrays.kinds[index] as u8 {
             kind::POINTER | kind::DESCRIPTOR | kind::DEVICE_POINTER => continue,
@@ -169,12 +170,13 @@ pub fn declare(arrays: Arrays, placement: Placement) -> Result<()> {
             kinds: &arrays.kinds[item],
         };
         let mut clauses = Clauses::new();
-        clauses.decode(one, construct.context())?;
+        // SAFETY: the caller's promise.
+        unsafe { clauses.decode(one, construct.context()) }?;
         if let (DataConstruct::Update, Some(Clause::Data { motion, .. })) = (construct, clauses.items.first_mut()) {
             // An update that moves nothing only checks that the data is there.
             motion.from = false;
         }
-        move_data(construct, &clauses.items, placement)?;
+        move_data(construct, &clauses, placement)?;
     }
     Ok(())
 }

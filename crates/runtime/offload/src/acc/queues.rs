@@ -2,13 +2,15 @@
 
 use std::ffi::c_void;
 
+use device::{Error, Native, Result};
+use events::Event;
 use map::{Model, Site};
 
-use super::device;
-use crate::events::{self, Event};
+use super::selection;
+use crate::construct::Session;
 use crate::order::{self, Queue};
-use crate::session::Session;
-use crate::{Error, Result, Target};
+use crate::state::{DeviceState, Directive};
+use crate::transfer::Owner;
 
 /// The value of an `async` clause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,20 +30,17 @@ impl Async {
         }
     }
 
-    #[inline]
-    pub(crate) fn session(self, target: &'static Target, site: Site) -> Result<Session> {
-        match self.queue()? {
-            None => Session::now(target, Model::OpenAcc, site),
-            Some(id) => Session::queued(target, id, site),
-        }
+    #[inline(always)]
+    pub(crate) fn session(self, device: &'static DeviceState, site: Site) -> Result<Session> {
+        Session::new(Directive { device, model: Model::OpenAcc, site, queue: self.queue()? })
     }
 }
 
 /// The queues of a `wait` clause. GCC writes a `wait` without arguments as [`Async::NO_VALUE`].
 pub type Waits = smallvec::SmallVec<[Async; 4]>;
 
-fn current_target() -> Result<Option<&'static Target>> {
-    device::current()?.target()
+fn current_device() -> Result<Option<&'static DeviceState>> {
+    selection::current()?.device()
 }
 
 /// Makes `waiter` wait for the queues of a clause. [`Async::SYNC`] is the host thread itself.
@@ -63,12 +62,12 @@ pub fn wait_all(waiter: Async) -> Result<()> {
 
 /// Makes a queue, or else the host, wait for a queue, or else for all.
 fn wait_for(queue: Option<i32>, waiter: Option<i32>) -> Result<()> {
-    let Some(target) = current_target()? else { return Ok(()) };
+    let Some(device) = current_device()? else { return Ok(()) };
     match waiter {
-        Some(waiter) => Queue::new(target, waiter)?.follow(queue)?,
-        None => order::wait(target, queue)?,
+        Some(waiter) => Queue::new(device, waiter)?.follow(queue)?,
+        None => order::wait(device, queue)?,
     }
-    events::emit(|| Event::Waited { target, queue, waiter });
+    events::emit(|| Event::Waited { on: device, queue, waiter });
     Ok(())
 }
 
@@ -81,10 +80,10 @@ pub fn are_all_idle() -> Result<bool> {
 }
 
 fn test(queue: Option<i32>) -> Result<bool> {
-    let Some(target) = current_target()? else { return Ok(true) };
-    let is_idle = order::is_idle(target, queue)?;
+    let Some(device) = current_device()? else { return Ok(true) };
+    let is_idle = order::is_idle(device, queue)?;
     if is_idle {
-        events::emit(|| Event::Waited { target, queue, waiter: None });
+        events::emit(|| Event::Waited { on: device, queue, waiter: None });
     }
     Ok(is_idle)
 }
@@ -94,14 +93,14 @@ pub fn native_stream(queue: Async, replacement: Option<*mut c_void>) -> Result<O
     if queue == Async::SYNC && replacement.is_some() && sched::settings::get().is_debugging() {
         eprintln!("ferry: acc_set_cuda_stream: synchronous work keeps its own stream");
     }
-    let (Ok(Some(id)), Some(target)) = (queue.queue(), current_target()?) else { return Ok(None) };
+    let (Ok(Some(id)), Some(device)) = (queue.queue(), current_device()?) else { return Ok(None) };
     // A queue that has never been used has no stream.
-    let queue = if replacement.is_some() { Some(Queue::new(target, id)?) } else { Queue::existing(target, id) };
+    let queue = if replacement.is_some() { Some(Queue::new(device, id)?) } else { Queue::existing(device, id) };
     queue.map_or(Ok(None), |queue| queue.share(replacement))
 }
 
 /// `acc_get_current_cuda_device` and `acc_get_current_cuda_context`, which start no device.
-pub fn native_handles() -> Result<Option<crate::backend::Native>> {
-    let target = device::selected().map(device::Selection::target).transpose()?.flatten();
-    Ok(target.and_then(|target| target.device().native()))
+pub fn native_handles() -> Result<Option<Native>> {
+    let device = selection::selected().map(selection::Selection::device).transpose()?.flatten();
+    Ok(device.and_then(|device| device.backend().native()))
 }

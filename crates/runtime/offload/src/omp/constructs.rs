@@ -1,24 +1,23 @@
 //! `target`, `target data`, `enter data`, `exit data` and `update`.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 
-use map::{Addresses, Clause, HostAddr, HostRange, Model, Site};
+use device::interop::Foreign;
+use device::{Geometry, Result};
+use events::{DeviceView, Event, Needs};
+use map::{Clause, EntryOrigin, HostAddr, HostRange, Model, Site};
 use sched::target::{self as tasks, Dependences, OffloadPolicy};
 
 use super::deferred::{self, Job};
 use super::locals;
-use super::numbers::ConstructDevice;
-use crate::arguments::Arguments;
-use crate::backend::Geometry;
-use crate::data_regions::RegionStack;
-use crate::events::{self, Event, Origin};
-use crate::gcc::{Clauses, StoredClauses};
-use crate::port::Region;
-use crate::session::Session;
-use crate::snapshot::Snapshot;
-use crate::{Error, Result};
+use super::numbers::{self, ConstructDevice};
+use crate::clauses::arguments::Arguments;
+use crate::clauses::snapshot::Snapshot;
+use crate::clauses::{Clauses, StoredClauses};
+use crate::construct::{DataConstruct, DeviceAddresses, RegionStack, Session};
+use crate::errors;
+use crate::state::{DeviceState, Directive};
+use crate::transfer::{KernelCall, Owner};
 
 thread_local! {
     // Tasks are tied and a thread leaves them in the reverse order of entering, so a stack per thread serves them all.
@@ -36,13 +35,13 @@ impl Order {
 
     /// Waits for the dependences of an undeferred construct. False if it has been cancelled.
     #[inline]
-    pub(super) fn wait(self) -> bool {
+    pub fn wait(self) -> bool {
         tasks::wait_for(self.dependences);
         !tasks::is_cancelled()
     }
 }
 
-pub struct Target<'a> {
+pub struct TargetConstruct<'a> {
     pub device: ConstructDevice,
     pub function: HostAddr,
     pub clauses: &'a Clauses,
@@ -50,9 +49,11 @@ pub struct Target<'a> {
     pub site: Site,
 }
 
+/// # Safety
+/// `function` is the host's version of the region that takes these clauses.
 #[inline]
-pub fn target(construct: Target, order: Order) -> Result<()> {
-    let Target { device, function, clauses, geometry, site } = construct;
+pub unsafe fn target(construct: TargetConstruct, order: Order) -> Result<()> {
+    let TargetConstruct { device, function, clauses, geometry, site } = construct;
     let device = device.resolve()?;
     if is_deferred(device, &order)
         && let Some(scalars) = locals::scalars_to_take(&clauses.items, device)
@@ -60,26 +61,26 @@ pub fn target(construct: Target, order: Order) -> Result<()> {
         if !scalars.iter().all(|&scalar| deferred::predecessors_leave_alone(order.dependences, scalar)) {
             tasks::wait_for(order.dependences);
         }
-        return Construct::defer(device, Action::Kernel(function, geometry), clauses, &scalars, order, site);
+        return DeferredConstruct::defer(device, Action::Kernel(function, geometry), clauses, &scalars, order, site);
     }
-    let mut region = Region { function, geometry, arguments: Arguments::new() };
-    region.arguments.capture(clauses);
+    let mut call = KernelCall { function, geometry, arguments: Arguments::new() };
+    call.arguments.capture(clauses);
     if !order.wait() {
         return Ok(());
     }
     wait_for_deferred(device, clauses);
-    run(device, clauses, &mut region, None, site)
+    run(device, clauses, &mut call, None, site)
 }
 
 /// Where libgomp has no device, it too runs a `nowait` construct at once if nothing could tell.
 #[inline]
-fn is_deferred(device: Option<&crate::Target>, order: &Order) -> bool {
+fn is_deferred(device: Option<&DeviceState>, order: &Order) -> bool {
     order.nowait && (device.is_some() || tasks::may_defer())
 }
 
 #[inline]
-fn wait_for_deferred(device: Option<&'static crate::Target>, clauses: &Clauses) {
-    device.into_iter().for_each(|target| deferred::wait_for_users(target, |_| data(&clauses.items).collect()));
+fn wait_for_deferred(device: Option<&'static DeviceState>, clauses: &Clauses) {
+    device.into_iter().for_each(|device| deferred::wait_for_users(device, |_| data(&clauses.items).collect()));
 }
 
 /// The program's own data, without the pointers and descriptors that the compiler has added.
@@ -95,18 +96,18 @@ enum Action {
 }
 
 /// A deferred construct. It needs nothing of its directive's frame but the program's own data.
-pub(super) struct Construct {
-    pub device: Option<&'static crate::Target>,
+pub(super) struct DeferredConstruct {
+    pub device: Option<&'static DeviceState>,
     action: Action,
     clauses: StoredClauses,
     snapshot: Option<Arc<Snapshot>>,
-    is_held_back: bool,
+    is_announced: bool,
 }
 
-impl Construct {
+impl DeferredConstruct {
     #[inline(always)]
     fn defer(
-        device: Option<&'static crate::Target>,
+        device: Option<&'static DeviceState>,
         action: Action,
         clauses: &Clauses,
         scalars: &[HostRange],
@@ -114,13 +115,23 @@ impl Construct {
         site: Site,
     ) -> Result<()> {
         let snapshot = Snapshot::take(&clauses.items, scalars)?.map(Arc::new);
-        let mut construct = Self { device, action, clauses: clauses.store(), snapshot, is_held_back: false };
+        let mut construct = Self { device, action, clauses: clauses.store(), snapshot, is_announced: false };
         if let (Action::Kernel(..), Some(snapshot)) = (action, &construct.snapshot) {
-            device.map_or(Ok(()), |target| target.refresh_images())?;
-            snapshot.stand_in(&mut construct.clauses.items, scalars, device);
+            device.map_or(Ok(()), |device| device.refresh_images())?;
+            let is_mapped = |piece: HostRange| {
+                device.is_some_and(|device| {
+                    device.is_link(piece.start)
+                        || device
+                            .lock()
+                            .map
+                            .entry_overlapping(piece)
+                            .is_some_and(|it| it.origin != EntryOrigin::Compiler)
+                })
+            };
+            snapshot.stand_in(&mut construct.clauses.items, scalars, is_mapped);
         }
-        if let Some(target) = device.filter(|_| events::is_observed()) {
-            construct.announce(Origin { target, model: Model::OpenMp, site, queue: None });
+        if let Some(device) = device.filter(|_| events::is_observed()) {
+            construct.announce(Directive { device, model: Model::OpenMp, site, queue: None });
         }
         deferred::defer(order.dependences, site, Job::Construct(construct));
         Ok(())
@@ -135,17 +146,15 @@ impl Construct {
         data(&self.clauses.items)
     }
 
-    /// Tells the listeners. The checker hears what the first few constructs are sure to copy to the host, and those
-    /// are held back for a moment, so that a host which does not wait gets there first.
+    /// Tells the tools of a kernel to come, and of what is sure to be copied to the host.
     #[cold]
-    fn announce(&mut self, origin: Origin) {
-        const MOST_HELD_BACK: usize = 16;
-        static HELD_BACK: AtomicUsize = AtomicUsize::new(0);
+    fn announce(&mut self, directive: Directive) {
+        let origin = directive.origin();
         if self.is_kernel() {
             events::emit(|| Event::Queued { origin });
         }
         let is_update = matches!(self.action, Action::Data(DataConstruct::Update));
-        let is_absent = |section| origin.target.inspect_map(|map| map.entry_overlapping(section).is_none());
+        let is_absent = |section| directive.device.lock().map.entry_overlapping(section).is_none();
         let comes_back = |clause: &Clause| match *clause {
             Clause::Data { section, motion, .. } if motion.from && !section.is_empty() => {
                 (is_update || motion.always || is_absent(section)).then_some(section)
@@ -153,18 +162,18 @@ impl Construct {
             _ => None,
         };
         let sections: Vec<_> = self.clauses.items.iter().filter_map(comes_back).collect();
-        self.is_held_back =
-            events::is_checking() && !sections.is_empty() && HELD_BACK.fetch_add(1, Ordering::Relaxed) < MOST_HELD_BACK;
-        if self.is_held_back {
+        self.is_announced = events::needs(Needs::LOCKSTEP) && !sections.is_empty();
+        if self.is_announced {
             events::emit(|| Event::Deferred { origin, sections: &sections });
         }
     }
 
     #[inline]
     pub fn run(&self, site: Site) -> Result<()> {
-        if let Some(target) = self.device.filter(|_| self.is_held_back) {
-            std::thread::sleep(Duration::from_millis(20));
-            events::emit(|| Event::Resumed { origin: Origin { target, model: Model::OpenMp, site, queue: None } });
+        if let Some(device) = self.device.filter(|_| self.is_announced) {
+            events::emit(|| Event::Resumed {
+                origin: Directive { device, model: Model::OpenMp, site, queue: None }.origin(),
+            });
         }
         match self.action {
             Action::Data(construct) => {
@@ -173,9 +182,9 @@ impl Construct {
             Action::Kernel(function, geometry) => {
                 let mut clauses = Clauses::new();
                 clauses.load(&self.clauses);
-                let mut region = Region { function, geometry, arguments: Arguments::new() };
-                region.arguments.capture(&clauses);
-                run(self.device, &clauses, &mut region, self.snapshot.as_ref(), site)
+                let mut call = KernelCall { function, geometry, arguments: Arguments::new() };
+                call.arguments.capture(&clauses);
+                run(self.device, &clauses, &mut call, self.snapshot.as_ref(), site)
             }
         }
     }
@@ -183,53 +192,45 @@ impl Construct {
 
 #[inline]
 fn run(
-    device: Option<&'static crate::Target>,
+    device: Option<&'static DeviceState>,
     clauses: &Clauses,
-    region: &mut Region,
+    call: &mut KernelCall,
     snapshot: Option<&Arc<Snapshot>>,
     site: Site,
 ) -> Result<()> {
-    if let Some(target) = device {
-        let mut session = Session::now(target, Model::OpenMp, site)?;
+    if let Some(device) = device {
+        let mut session = Session::now(device, Model::OpenMp, site)?;
         session.snapshot = snapshot.cloned();
-        if let Some((kernel, held)) = session.prepare(clauses, region)? {
-            session.launch(kernel, region).map_err(|error| error.in_region(site, &clauses.items))?;
+        if let Some((kernel, held)) = session.prepare(clauses, call)? {
+            session.launch(kernel, call).map_err(|error| errors::in_region(error, site, &clauses.items))?;
             return session.end(held);
         }
         if tasks::offload_policy() == OffloadPolicy::Mandatory {
-            return Err(Error::no_image(target).note("OMP_TARGET_OFFLOAD is mandatory, so the host may not stand in"));
+            return Err(errors::no_image(device).note("OMP_TARGET_OFFLOAD is mandatory, so the host may not stand in"));
         }
     }
-    let thread_limit = match region.geometry {
+    let thread_limit = match call.geometry {
         Geometry::OpenMp { thread_limit, .. } => Some(thread_limit).filter(|&limit| limit > 0),
         Geometry::OpenAcc(_) => None,
     };
     let mut outcome = Ok(());
-    tasks::run_region(thread_limit, || outcome = region.arguments.call_on_host(region.function));
+    tasks::run_region(thread_limit, || outcome = call.arguments.call_on_host(call.function));
     outcome
 }
 
-/// `slots` is GCC's array of addresses, which gets the answers to `use_device_ptr` and `use_device_addr`.
-pub fn data_begin(device: ConstructDevice, clauses: &Clauses, slots: HostAddr, site: Site) -> Result<()> {
+pub fn data_begin(device: ConstructDevice, clauses: &Clauses, site: Site) -> Result<DeviceAddresses> {
     let device = device.resolve()?;
     wait_for_deferred(device, clauses);
-    let mut session = device.map(|target| Session::now(target, Model::OpenMp, site)).transpose()?;
-    DATA_REGIONS.with(|regions| regions.begin(session.as_mut(), clauses, slots))
+    let mut session = device.map(|device| Session::now(device, Model::OpenMp, site)).transpose()?;
+    DATA_REGIONS.with(|regions| regions.begin(session.as_mut(), clauses))
 }
 
 pub fn data_end() -> Result<()> {
     DATA_REGIONS.with(|regions| {
-        regions.end(Model::OpenMp, |session, region| {
-            deferred::wait_for_users(session.origin.target, |map| map.held_by(region).collect());
+        regions.end(|session, region| {
+            deferred::wait_for_users(session.directive.device, |map| map.held_by(region).collect());
         })
     })
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DataConstruct {
-    Enter,
-    Exit,
-    Update,
 }
 
 #[inline]
@@ -243,7 +244,7 @@ pub fn move_data(
     let device = device.resolve()?;
     // Without `depend`, libgomp moves the data before it returns, and programs that never wait for it work there.
     if is_deferred(device, &order) && !order.dependences.is_empty() {
-        return Construct::defer(device, Action::Data(construct), clauses, &[], order, site);
+        return DeferredConstruct::defer(device, Action::Data(construct), clauses, &[], order, site);
     }
     if !order.wait() {
         return Ok(());
@@ -255,17 +256,22 @@ pub fn move_data(
 #[inline]
 fn run_data(
     construct: DataConstruct,
-    device: Option<&'static crate::Target>,
+    device: Option<&'static DeviceState>,
     clauses: &[Clause],
     snapshot: Option<Arc<Snapshot>>,
     site: Site,
 ) -> Result<()> {
-    let Some(target) = device else { return Ok(()) };
-    let mut session = Session::now(target, Model::OpenMp, site)?;
+    let Some(device) = device else { return Ok(()) };
+    let mut session = Session::now(device, Model::OpenMp, site)?;
     session.snapshot = snapshot;
-    match construct {
-        DataConstruct::Enter => session.enter(clauses, &mut Addresses::new()),
-        DataConstruct::Exit => session.exit(clauses),
-        DataConstruct::Update => session.update(clauses),
-    }
+    session.move_data(construct, clauses)
+}
+
+/// `None` where the device, numbered as in the routines, has no foreign runtime.
+///
+/// # Safety
+/// `preferences` is GCC's encoding of `prefer_type`, or null.
+pub unsafe fn interop(device: i32, wants_stream: bool, preferences: HostAddr) -> Result<Option<Box<dyn Foreign>>> {
+    // SAFETY: the caller's promise.
+    numbers::resolve(device)?.device().map_or(Ok(None), |it| unsafe { it.backend().interop(wants_stream, preferences) })
 }

@@ -7,17 +7,18 @@ use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Condvar, Mutex};
 
-use map::{HostRange, Map, Origin, Site};
+use device::{OrStop, Result, images};
+use events::Boundary;
+use map::{EntryOrigin, HostRange, Map, Site};
 use sched::target::{self as tasks, Completion, Dependences, LastTask};
+use sys::sync::{self, lock};
 
-use super::constructs::Construct;
-use crate::error::OrStop;
-use crate::events::Boundary;
-use crate::sync::{self, lock};
-use crate::{Result, Target, devices, images};
+use super::constructs::DeferredConstruct;
+use crate::state::DeviceState;
+use crate::workers;
 
 pub(super) enum Job {
-    Construct(Construct),
+    Construct(DeferredConstruct),
     Routine(Box<dyn Fn() -> Result<()> + Send>),
 }
 
@@ -46,7 +47,7 @@ struct State {
 struct Started {
     chain: Arc<Chain>,
     /// The data that its constructs name, perhaps more than once.
-    named: Vec<(&'static Target, HostRange)>,
+    named: Vec<(&'static DeviceState, HostRange)>,
     /// The length of `named` at which its repeats are next taken out.
     tidy_at: usize,
     has_kernels: bool,
@@ -100,7 +101,7 @@ fn start_chain(dependences: Dependences, site: Site, job: Job) {
     lock(&chain.state).jobs.push((site, job));
     let start = move |completion| {
         lock(&chain.state).phase = Phase::Running;
-        devices::runtime().workers.run(move || chain.run(completion));
+        workers::get().run(move || chain.run(completion));
     };
     // It may run other tasks meanwhile, and those may defer constructs.
     tasks::spawn_async(dependences, Box::new(start));
@@ -147,20 +148,21 @@ impl Chains {
 impl Started {
     #[inline]
     fn note(&mut self, job: &Job) {
-        let Job::Construct(construct @ Construct { device: Some(target), .. }) = job else {
+        let Job::Construct(construct @ DeferredConstruct { device: Some(device), .. }) = job else {
             self.runs_host_code = true;
             return;
         };
-        self.runs_host_code |= target.shares_host_memory() || images::requirements().reverse_offload();
+        self.runs_host_code |= device.shares_host_memory() || images::requirements().reverse_offload();
         self.has_kernels |= construct.is_kernel();
         for section in construct.data() {
-            let is_repeat = |&(device, named): &(&Target, HostRange)| named == section && std::ptr::eq(device, *target);
+            let is_repeat =
+                |&(other, named): &(&DeviceState, HostRange)| named == section && std::ptr::eq(other, *device);
             if !self.named.iter().rev().take(8).any(is_repeat) {
-                self.named.push((target, section));
+                self.named.push((device, section));
             }
         }
         if self.named.len() > self.tidy_at.max(256) {
-            let key = |&(target, section): &(&Target, HostRange)| (target.number(), section.start, section.len);
+            let key = |&(device, section): &(&DeviceState, HostRange)| (device.number, section.start, section.len);
             self.named.sort_unstable_by_key(key);
             self.named.dedup_by_key(|named| key(named));
             self.tidy_at = 2 * self.named.len();
@@ -168,13 +170,13 @@ impl Started {
     }
 
     /// A kernel may use a `declare target` variable without naming it, and any part of what a pointer leads to.
-    fn may_use(&self, target: &Target, map: &Map, section: HostRange) -> bool {
+    fn may_use(&self, device: &DeviceState, map: &Map, section: HostRange) -> bool {
         let whole = |section: HostRange| match map.entry_at(section.start) {
             Some(entry) if section.is_empty() => entry.host,
             _ => section,
         };
-        let is_declared = map.entry_at(section.start).is_some_and(|entry| entry.origin == Origin::Image);
-        let mut named = self.named.iter().filter(|(device, _)| std::ptr::eq(*device, target));
+        let is_declared = map.entry_at(section.start).is_some_and(|entry| entry.origin == EntryOrigin::Image);
+        let mut named = self.named.iter().filter(|(other, _)| std::ptr::eq(*other, device));
         is_declared && self.has_kernels || named.any(|&(_, named)| whole(named).overlaps(whole(section)))
     }
 }
@@ -205,7 +207,7 @@ impl Chain {
             }
             jobs.clear();
         }
-        devices::runtime().workers.wind_down();
+        workers::get().wind_down();
         sys::sanitizer::release(self);
         completion.finish();
         let mut state = lock(&self.state);
@@ -230,31 +232,30 @@ impl Chain {
 ///
 /// A construct that waits for a host task is left alone, since that may need this thread.
 #[inline]
-pub(crate) fn wait_for_users(target: &'static Target, data: impl FnOnce(&Map) -> Vec<HostRange>) {
+pub(crate) fn wait_for_users(device: &'static DeviceState, data: impl FnOnce(&Map) -> Vec<HostRange>) {
     if CHAINS.with(|chains| !chains.borrow().started.is_empty()) {
-        wait_for_chains(target, data);
+        wait_for_chains(device, data);
     }
 }
 
 #[cold]
-fn wait_for_chains(target: &'static Target, data: impl FnOnce(&Map) -> Vec<HostRange>) {
+fn wait_for_chains(device: &'static DeviceState, data: impl FnOnce(&Map) -> Vec<HostRange>) {
     let chains = CHAINS.with(|chains| {
         let chains = &mut *chains.borrow_mut();
         chains.forget_ended();
         if chains.started.is_empty() {
             *chains = Chains::default();
         }
-        target.inspect_map(|map| {
-            let (data, mut awaited, mut is_one_waiting) = (data(map), Vec::new(), false);
-            for started in chains.started.iter().rev() {
-                // One that has yet to start may be waiting for any before it.
-                if is_one_waiting || data.iter().any(|&section| started.may_use(target, map, section)) {
-                    is_one_waiting |= started.chain.phase() == Phase::Waiting;
-                    awaited.push(started.chain.clone());
-                }
+        let map = &device.lock().map;
+        let (data, mut awaited, mut is_one_waiting) = (data(map), Vec::new(), false);
+        for started in chains.started.iter().rev() {
+            // One that has yet to start may be waiting for any before it.
+            if is_one_waiting || data.iter().any(|&section| started.may_use(device, map, section)) {
+                is_one_waiting |= started.chain.phase() == Phase::Waiting;
+                awaited.push(started.chain.clone());
             }
-            awaited
-        })
+        }
+        awaited
     });
     chains.iter().rev().for_each(|chain| chain.wait_if_running());
 }

@@ -7,18 +7,18 @@
 
 use map::{Clause, HostRange};
 use smallvec::SmallVec;
+use sys::{host_memory, loaded};
 
-use crate::arguments::stands_alone;
-use crate::{Target, host_memory, loaded};
+use crate::clauses::arguments::stands_alone;
+use crate::state::DeviceState;
 
 const LARGEST_SCALAR: usize = 8;
 
 /// The scalars on this thread's stack that a region only copies in, or `None` if it cannot be deferred.
 #[inline]
-pub(super) fn scalars_to_take(clauses: &[Clause], device: Option<&Target>) -> Option<SmallVec<[HostRange; 4]>> {
+pub(super) fn scalars_to_take(clauses: &[Clause], device: Option<&DeviceState>) -> Option<SmallVec<[HostRange; 4]>> {
     let (stack, mut scalars) = (host_memory::own_stack(), SmallVec::new());
-    let is_mapped =
-        |section| device.is_some_and(|target| target.inspect_map(|map| map.entry_overlapping(section).is_some()));
+    let is_mapped = |section| device.is_some_and(|device| device.lock().map.entry_overlapping(section).is_some());
     for (index, clause) in clauses.iter().enumerate() {
         let &Clause::Data { section, motion, .. } = clause else { continue };
         if section.is_empty() || !stack.contains(section.start) || !stands_alone(clauses, index) || is_mapped(section) {

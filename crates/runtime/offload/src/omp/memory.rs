@@ -1,44 +1,52 @@
 //! The `omp_target_*` routines. A routine that returns false has been given a bad argument.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 
-use map::{DeviceAddr, HostAddr, HostRange, Model, Origin, Site};
+use device::{Result, Route, Rows};
+use map::{DeviceAddr, EntryOrigin, HostAddr, HostRange, Model, Site};
+use sys::fork::Inherited;
+use sys::host_memory;
 
 use super::Order;
 use super::deferred::{self, Job};
 use super::numbers::{self, Resolved, resolve};
-use crate::backend::{Rows, Vendor};
-use crate::events::Direction;
-use crate::host_memory::{self, Buffer};
-use crate::session::Session;
-use crate::{Result, Target, devices, lock};
+use crate::buffer::Buffer;
+use crate::construct::{self, Session};
+use crate::devices;
+use crate::state::DeviceState;
+use crate::transfer::Owner;
 
 /// The most that passes through the host at a time in a copy between two devices.
 const RELAY_BYTES: usize = 4 << 20;
 
-fn session(target: &'static Target, site: Site) -> Result<Session> {
-    Session::now(target, Model::OpenMp, site)
+fn session(device: &'static DeviceState, site: Site) -> Result<Session> {
+    Session::now(device, Model::OpenMp, site)
 }
 
 /// An address on the host or on a device, as its device number says.
 #[derive(Clone, Copy)]
-pub struct Place {
-    pub device: i32,
-    pub address: usize,
+pub struct Location {
+    device: i32,
+    address: usize,
 }
 
 #[derive(Clone, Copy)]
 enum Side {
     Host(HostAddr),
-    Device(&'static Target, DeviceAddr),
+    Device(&'static DeviceState, DeviceAddr),
 }
 
-impl Place {
+impl Location {
+    /// # Safety
+    /// The routine that gets it may use the memory as its specification says, until it has completed.
+    pub unsafe fn new(device: i32, address: usize) -> Self {
+        Self { device, address }
+    }
+
     fn side(self) -> Result<Option<Side>> {
         Ok(match resolve(self.device)? {
-            Resolved::Device(target) if !target.shares_host_memory() => {
-                Some(Side::Device(target, DeviceAddr(self.address as u64)))
+            Resolved::Device(device) if !device.shares_host_memory() => {
+                Some(Side::Device(device, DeviceAddr(self.address as u64)))
             }
             // Under `unified_shared_memory` a device's memory is the host's.
             Resolved::Host | Resolved::Device(_) => Some(Side::Host(HostAddr(self.address))),
@@ -49,22 +57,20 @@ impl Place {
 
 /// 0 when there is no room or no such device.
 pub fn allocate(len: usize, device: i32, site: Site) -> Result<usize> {
-    Ok(match (Place { device, address: 0 }).side()? {
+    Ok(match (Location { device, address: 0 }).side()? {
         // SAFETY: `malloc` takes any size.
         Some(Side::Host(_)) => HostAddr::of(unsafe { libc::malloc(len) }).0,
-        Some(Side::Device(target, _)) if len > 0 => {
-            session(target, site)?.allocate(len)?.unwrap_or_default().0 as usize
-        }
+        Some(Side::Device(device, _)) if len > 0 => session(device, site)?.allocate(len)?.0 as usize,
         _ => 0,
     })
 }
 
-pub fn free(place: Place, site: Site) -> Result<()> {
-    match place.side()? {
-        _ if place.address == 0 => {}
+pub fn free(location: Location, site: Site) -> Result<()> {
+    match location.side()? {
+        _ if location.address == 0 => {}
         // SAFETY: the program passes back what `allocate` gave it for this device.
         Some(Side::Host(addr)) => unsafe { libc::free(addr.as_ptr()) },
-        Some(Side::Device(target, addr)) => session(target, site)?.free(addr)?,
+        Some(Side::Device(device, addr)) => session(device, site)?.free(addr)?,
         None => {}
     }
     Ok(())
@@ -76,7 +82,7 @@ pub fn is_present(addr: HostAddr, device: i32) -> Result<bool> {
         return Ok(false);
     }
     match resolve(device)? {
-        Resolved::Device(target) => target.ask_about(addr.span(1), |map| map.is_present(addr)),
+        Resolved::Device(device) => construct::ask_about(device, addr.span(1), |map| map.is_present(addr)),
         resolved => Ok(!matches!(resolved, Resolved::Unknown)),
     }
 }
@@ -84,7 +90,7 @@ pub fn is_present(addr: HostAddr, device: i32) -> Result<bool> {
 pub fn mapped_address(addr: HostAddr, device: i32) -> Result<DeviceAddr> {
     Ok(match resolve(device)? {
         Resolved::Host => addr.untranslated(),
-        Resolved::Device(target) => target.expose(addr)?,
+        Resolved::Device(device) => construct::expose(device, addr)?,
         Resolved::Unknown => DeviceAddr::NULL,
     })
 }
@@ -94,25 +100,27 @@ pub fn is_accessible(host: HostRange, device: i32) -> Result<bool> {
         return Ok(false);
     }
     Ok(match resolve(device)? {
-        Resolved::Device(target) => {
-            target.device().can_access(host) || target.room_at(host.start.untranslated()) >= Some(host.len)
+        Resolved::Device(device) => {
+            device.backend().can_access(host) || device.room_at(host.start.untranslated()) >= Some(host.len)
         }
         Resolved::Host => true,
         Resolved::Unknown => false,
     })
 }
 
-pub fn associate(host: HostRange, addr: DeviceAddr, device: i32, site: Site) -> Result<bool> {
-    let Some(target) = resolve(device)?.device().filter(|target| !target.shares_host_memory()) else {
+/// # Safety
+/// `host` stays valid for as long as it is associated.
+pub unsafe fn associate(host: HostRange, addr: DeviceAddr, device: i32, site: Site) -> Result<bool> {
+    let Some(device) = resolve(device)?.device().filter(|device| !device.shares_host_memory()) else {
         return Ok(false);
     };
-    session(target, site)?
-        .change(&[], |map, _, plan| Ok(map.associate(host, addr, Origin::Associated, site, plan).is_ok()))
+    session(device, site)?
+        .change(&[], |map, _, plan| Ok(map.associate(host, addr, EntryOrigin::Associated, site, plan).is_ok()))
 }
 
 pub fn disassociate(host: HostAddr, device: i32, site: Site) -> Result<bool> {
-    let Some(target) = resolve(device)?.device() else { return Ok(false) };
-    session(target, site)?.change(&[], |map, _, plan| Ok(map.disassociate(host, Origin::Associated, plan).is_ok()))
+    let Some(device) = resolve(device)?.device() else { return Ok(false) };
+    session(device, site)?.change(&[], |map, _, plan| Ok(map.disassociate(host, EntryOrigin::Associated, plan).is_ok()))
 }
 
 /// Runs `work` now, or as a task if the routine is an asynchronous one.
@@ -124,19 +132,20 @@ fn in_order(order: Order, site: Site, work: impl Fn() -> Result<()> + Send + 'st
     work().map(|()| true)
 }
 
-pub fn fill(place: Place, byte: u8, len: usize, order: Order, site: Site) -> Result<bool> {
-    let Some(side) = place.side()? else { return Ok(false) };
+pub fn fill(location: Location, byte: u8, len: usize, order: Order, site: Site) -> Result<bool> {
+    let Some(side) = location.side()? else { return Ok(false) };
     in_order(order, site, move || match side {
         _ if len == 0 => Ok(()),
         Side::Host(addr) => {
-            host_memory::fill(addr.span(len), byte);
+            // SAFETY: the promise made for the location.
+            unsafe { host_memory::fill(addr.span(len), byte) };
             Ok(())
         }
-        Side::Device(target, device) => session(target, site)?.fill(device, byte, len),
+        Side::Device(device, addr) => session(device, site)?.fill(addr, byte, len),
     })
 }
 
-pub fn copy(to: Place, from: Place, len: usize, order: Order, site: Site) -> Result<bool> {
+pub fn copy(to: Location, from: Location, len: usize, order: Order, site: Site) -> Result<bool> {
     let (Some(to), Some(from)) = (to.side()?, from.side()?) else { return Ok(false) };
     in_order(order, site, move || copy_rows(to, from, [len; 2], len, 1, site))
 }
@@ -144,7 +153,7 @@ pub fn copy(to: Place, from: Place, len: usize, order: Order, site: Site) -> Res
 /// One side of a rectangular copy, in elements, outermost dimension first.
 #[derive(Clone, Copy)]
 pub struct Rectangle<'a> {
-    pub place: Place,
+    pub location: Location,
     pub offsets: &'a [usize],
     pub dimensions: &'a [usize],
 }
@@ -173,7 +182,7 @@ pub fn copy_rectangle(
     order: Order,
     site: Site,
 ) -> Result<bool> {
-    let (Some(to_side), Some(from_side)) = (to.place.side()?, from.place.side()?) else { return Ok(false) };
+    let (Some(to_side), Some(from_side)) = (to.location.side()?, from.location.side()?) else { return Ok(false) };
     let (Some((to_start, to_strides)), Some((from_start, from_strides))) =
         (to.layout(element, volume), from.layout(element, volume))
     else {
@@ -208,23 +217,27 @@ pub fn copy_rectangle(
 
 /// Copies `count` rows of `len` bytes, which lie `pitches` apart at `to` and at `from`.
 fn copy_rows(to: Side, from: Side, pitches: [usize; 2], len: usize, count: usize, site: Site) -> Result<()> {
-    let mut rows = (0..count).map(|row| (to.plus(row * pitches[0]), from.plus(row * pitches[1])));
-    let (target, direction) = match (to, from) {
+    let (device, route) = match (to, from) {
         _ if len == 0 || count == 0 => return Ok(()),
-        (Side::Host(_), Side::Host(_)) => {
-            let on_host = |side: Side| side.address().untranslated();
-            rows.for_each(|(to, from)| host_memory::copy(on_host(to), on_host(from).span(len)));
+        (Side::Host(to), Side::Host(from)) => {
+            // SAFETY: the promises made for the two locations.
+            let copy_row =
+                |row| unsafe { host_memory::copy(to.plus(row * pitches[0]), from.plus(row * pitches[1]).span(len)) };
+            (0..count).for_each(copy_row);
             return Ok(());
         }
-        (Side::Device(target, _), Side::Host(_)) => (target, Direction::ToDevice),
-        (Side::Host(_), Side::Device(target, _)) => (target, Direction::ToHost),
-        (Side::Device(target, _), Side::Device(other, _)) if std::ptr::eq(target, other) => (target, Direction::Within),
+        (Side::Device(device, to), Side::Host(from)) => (device, Route::ToDevice { to, from }),
+        (Side::Host(to), Side::Device(device, from)) => (device, Route::ToHost { to, from }),
+        (Side::Device(device, to), Side::Device(other, from)) if std::ptr::eq(device, other) => {
+            (device, Route::Within { to, from })
+        }
         _ => {
             let buffer = Buffer::new(len.min(RELAY_BYTES), 64)?;
+            let mut rows = (0..count).map(|row| (to.plus(row * pitches[0]), from.plus(row * pitches[1])));
             return rows.try_for_each(|(to, from)| relay(to, from, len, Side::Host(buffer.start()), site));
         }
     };
-    session(target, site)?.copy_rows(Rows { direction, to: to.address(), from: from.address(), pitches, len, count })
+    session(device, site)?.copy_rows(Rows { route, pitches, len, count })
 }
 
 fn relay(to: Side, from: Side, len: usize, buffer: Side, site: Site) -> Result<()> {
@@ -236,17 +249,10 @@ fn relay(to: Side, from: Side, len: usize, buffer: Side, site: Site) -> Result<(
 }
 
 impl Side {
-    fn address(self) -> DeviceAddr {
-        match self {
-            Self::Host(addr) => addr.untranslated(),
-            Self::Device(_, addr) => addr,
-        }
-    }
-
     fn plus(self, offset: usize) -> Self {
         match self {
             Self::Host(addr) => Self::Host(addr.plus(offset)),
-            Self::Device(target, addr) => Self::Device(target, addr.plus(offset)),
+            Self::Device(device, addr) => Self::Device(device, addr.plus(offset)),
         }
     }
 }
@@ -254,33 +260,32 @@ impl Side {
 /// For `ompx_gnu_managed_mem_alloc`, on the default device. Null if it has no such memory.
 pub fn allocate_managed(len: usize) -> Result<HostAddr> {
     Ok(match resolve(numbers::default_device())? {
-        Resolved::Device(target) => target.device().allocate_managed(len).unwrap_or_default(),
+        Resolved::Device(device) => device.backend().allocate_managed(len).unwrap_or_default(),
         _ => HostAddr::NULL,
     })
 }
 
 /// The blocks that a driver has pinned, with the device that it did so for.
-static PINNED: Mutex<BTreeMap<HostAddr, &Target>> = Mutex::new(BTreeMap::new());
+static PINNED: Inherited<BTreeMap<HostAddr, &DeviceState>> = Inherited::new(BTreeMap::new());
 
 /// For allocators with the `pinned` trait. Null if there is no GPU to do it, and the system must.
 pub fn allocate_pinned(len: usize) -> HostAddr {
-    let has_gpu = devices::vendor().is_some_and(|vendor| vendor != Vendor::Twin);
-    let target = has_gpu.then(|| resolve(numbers::default_device()).ok()?.device()).flatten();
-    let block = target.filter(|it| !it.has_ended()).and_then(|it| Some((it.device().allocate_pinned(len)?, it)));
-    block.inspect(|&(addr, target)| _ = lock(&PINNED).insert(addr, target)).unzip().0.unwrap_or_default()
+    let device = devices::are_gpus().then(|| resolve(numbers::default_device()).ok()?.device()).flatten();
+    let block = device.filter(|it| !it.has_ended()).and_then(|it| Some((it.backend().allocate_pinned(len)?, it)));
+    block.inspect(|&(addr, device)| _ = PINNED.with(|pinned| pinned.insert(addr, device))).unzip().0.unwrap_or_default()
 }
 
 /// False if the block did not come from `allocate_pinned`.
 pub fn free_pinned(addr: HostAddr) -> bool {
-    let target = lock(&PINNED).remove(&addr);
-    target.filter(|it| !it.has_ended() && !it.is_abandoned()).inspect(|it| it.device().release_pinned(addr));
-    target.is_some()
+    let device = PINNED.with(|pinned| pinned.remove(&addr));
+    device.filter(|it| !it.has_ended() && !it.is_abandoned()).inspect(|it| it.backend().release_pinned(addr));
+    device.is_some()
 }
 
 pub fn free_managed(addr: HostAddr) -> Result<()> {
     resolve(numbers::default_device())?
         .device()
-        .filter(|target| !target.has_ended())
-        .inspect(|target| target.device().release_managed(addr));
+        .filter(|device| !device.has_ended())
+        .inspect(|device| device.backend().release_managed(addr));
     Ok(())
 }

@@ -2,9 +2,8 @@
 
 mod constructs;
 mod deferred;
-pub mod interop;
 mod locals;
 pub mod memory;
 pub mod numbers;
 
-pub use constructs::{DataConstruct, Order, Target, data_begin, data_end, move_data, target};
+pub use constructs::{Order, TargetConstruct, data_begin, data_end, interop, move_data, target};

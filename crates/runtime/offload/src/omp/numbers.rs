@@ -2,9 +2,12 @@
 
 use std::ffi::CStr;
 
+use device::{Error, Result};
 use sched::target::{DEFAULT_DEVICE, INITIAL_DEVICE, INVALID_DEVICE, OffloadPolicy, offload_policy};
 
-use crate::{Error, Result, Target, devices};
+use crate::devices;
+use crate::state::DeviceState;
+use crate::transfer::Owner;
 
 const HOST_UID: &CStr = c"OMP_INITIAL_DEVICE";
 
@@ -19,7 +22,7 @@ impl ConstructDevice {
 
     /// `None` is the host.
     #[inline(always)]
-    pub(crate) fn resolve(self) -> Result<Option<&'static Target>> {
+    pub(crate) fn resolve(self) -> Result<Option<&'static DeviceState>> {
         match self {
             Self::HOST => Ok(None),
             Self::UNSPECIFIED => resolve(DEFAULT_DEVICE).map(Resolved::device),
@@ -31,15 +34,15 @@ impl ConstructDevice {
 #[derive(Clone, Copy)]
 pub(crate) enum Resolved {
     Host,
-    Device(&'static Target),
+    Device(&'static DeviceState),
     /// Constructs run on the host, and routines fail.
     Unknown,
 }
 
 impl Resolved {
     #[inline]
-    pub fn device(self) -> Option<&'static Target> {
-        if let Self::Device(target) = self { Some(target) } else { None }
+    pub fn device(self) -> Option<&'static DeviceState> {
+        if let Self::Device(device) = self { Some(device) } else { None }
     }
 }
 
@@ -51,13 +54,13 @@ pub(crate) fn resolve(asked: i32) -> Result<Resolved> {
     } else {
         asked
     };
-    devices::open_target(number as usize).map_or_else(|| resolve_slowly(asked), |target| Ok(Resolved::Device(target)))
+    devices::open_device(number as usize).map_or_else(|| resolve_slowly(asked), |device| Ok(Resolved::Device(device)))
 }
 
 fn resolve_slowly(asked: i32) -> Result<Resolved> {
     let number = if asked == DEFAULT_DEVICE { default_device() } else { asked };
     if (number as usize) < devices::count() {
-        return devices::target(number as usize).map(Resolved::Device);
+        return devices::open(number as usize).map(Resolved::Device);
     }
     let is_mandatory = offload_policy() == OffloadPolicy::Mandatory && devices::inside().is_none();
     match number {
@@ -108,7 +111,7 @@ pub fn uid(number: i32) -> Result<Option<&'static CStr>> {
         return Ok(None);
     }
     Ok(match resolve(number)? {
-        Resolved::Device(target) => target.device().traits().uid.as_deref(),
+        Resolved::Device(device) => device.backend().traits().uid.as_deref(),
         _ => Some(HOST_UID),
     })
 }
@@ -127,6 +130,6 @@ pub fn with_uid(wanted: &[u8]) -> Result<i32> {
 
 /// `omp_pause_resource` for a device: gives its pooled memory back. Mapped data stays, which both kinds of pause allow.
 pub fn pause(number: i32) -> bool {
-    devices::open_targets().filter(|target| target.number() as i32 == number).for_each(Target::trim);
+    devices::open_devices().filter(|device| device.number as i32 == number).for_each(DeviceState::trim);
     (0..count()).contains(&number)
 }

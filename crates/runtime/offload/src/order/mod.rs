@@ -9,75 +9,57 @@
 //! So it takes the sleepers' lock before it lets go of the state, and whoever closes an operation takes that lock too.
 
 mod queues;
-mod table;
 
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::Release;
 
-use map::Block;
+use device::Result;
+use map::{Block, Plan, Step};
+use sys::sync::{self, lock};
 
-pub(crate) use self::queues::{Queue, Queues, is_idle, wait, wait_all};
-pub(crate) use self::table::{Access, Table, Ticket, Use};
-use self::table::{Mark, Wait};
-use crate::stream::Progress;
-use crate::sync::{self, AtomicBool, Condvar, Mutex, lock};
-use crate::target::{State, StateGuard};
-use crate::{Result, Target};
+pub(crate) use self::queues::{Queue, is_idle, wait, wait_all};
+use crate::state::table::{Access, Mark, Table, Ticket, Use, Wait};
+use crate::state::{DeviceState, LockedState, StateGuard};
+use crate::transfer::Progress;
 
-/// The part of a device's order that lies outside its lock.
-#[derive(Default)]
-pub(crate) struct Order {
-    sleepers: Mutex<()>,
-    has_closed: Condvar,
-    /// Whether a stream has work, or may have because the program knows it.
-    is_busy: AtomicBool,
+#[cold]
+fn sleep(device: &'static DeviceState, mut state: StateGuard<'static>) -> StateGuard<'static> {
+    state.has_sleepers = true;
+    let asleep = lock(&device.signals.sleepers);
+    drop(state);
+    drop(sync::wait(&device.signals.has_closed, asleep));
+    device.lock()
 }
 
-impl Order {
-    #[inline]
-    pub fn is_busy(&self) -> bool {
-        self.is_busy.load(Acquire)
+#[inline]
+fn wake(device: &DeviceState, state: &mut LockedState) {
+    if std::mem::take(&mut state.has_sleepers) {
+        drop(lock(&device.signals.sleepers));
+        device.signals.has_closed.notify_all();
     }
+}
 
-    #[inline]
-    fn publish(&self, state: &State) {
-        self.is_busy.store(state.table.has_queued() || state.queues.has_shared(), Release);
-    }
-
-    #[cold]
-    fn sleep(target: &'static Target, mut state: StateGuard<'static>) -> StateGuard<'static> {
-        state.has_sleepers = true;
-        let asleep = lock(&target.order.sleepers);
-        drop(state);
-        drop(sync::wait(&target.order.has_closed, asleep));
-        target.state()
-    }
-
-    #[inline]
-    fn wake(&self, state: &mut State) {
-        if std::mem::take(&mut state.has_sleepers) {
-            drop(lock(&self.sleepers));
-            self.has_closed.notify_all();
-        }
-    }
+#[inline]
+fn publish(device: &DeviceState, state: &LockedState) {
+    device.signals.is_busy.store(state.table.has_queued() || state.queues.shared > 0, Release);
 }
 
 /// Does a synchronous operation in its turn among the open ones. `work` runs without the lock, and waits for the
 /// streams itself if it needs to.
 #[inline]
 pub(crate) fn perform<T>(
-    target: &'static Target,
+    device: &'static DeviceState,
     mut state: StateGuard<'static>,
     ticket: Ticket,
     work: impl FnOnce() -> T,
 ) -> (StateGuard<'static>, T) {
     while state.table.waits(ticket, None).is_none() {
-        state = Order::sleep(target, state);
+        state = sleep(device, state);
     }
     drop(state);
     let outcome = work();
-    let mut state = target.state();
+    let mut state = device.lock();
     state.table.close(ticket);
-    target.order.wake(&mut state);
+    wake(device, &mut state);
     (state, outcome)
 }
 
@@ -92,11 +74,11 @@ impl Queue {
         released: &[Block],
         work: Option<impl FnOnce() -> Result<Progress>>,
     ) -> Result<()> {
-        let target = self.target;
+        let device = self.device;
         let waits = loop {
             match state.table.waits(ticket, Some(self.id)) {
                 Some(waits) => break waits,
-                None => state = Order::sleep(target, state),
+                None => state = sleep(device, state),
             }
         };
         let mut outcome = Ok(());
@@ -104,16 +86,16 @@ impl Queue {
             drop(state);
             outcome = outcome.and_then(|()| match wait {
                 Wait::OnStream(mark) => self.follow_mark(mark),
-                Wait::OnHost(mark) => wait_for(target, mark),
+                Wait::OnHost(mark) => wait_for(device, mark),
             });
-            state = target.state();
+            state = device.lock();
         }
         let before = state.table.mark(self.id);
         let progress = match work {
             Some(work) => {
                 drop(state);
                 let progress = outcome.and_then(|()| work());
-                state = target.state();
+                state = device.lock();
                 progress
             }
             None if state.table.has_completed(before) => outcome.map(|()| Progress::Done),
@@ -121,13 +103,13 @@ impl Queue {
         };
         if matches!(progress, Ok(Progress::Done)) {
             state.table.close(ticket);
-            complete(target, &mut state, before);
-            target.release_all(&mut state, released);
+            complete(device, &mut state, before);
+            device.release_all(&mut state, released);
         } else {
             state.table.close_onto(ticket, self.id, released);
-            target.order.publish(&state);
+            publish(device, &state);
         }
-        target.order.wake(&mut state);
+        wake(device, &mut state);
         progress.map(drop)
     }
 
@@ -135,35 +117,53 @@ impl Queue {
     #[inline]
     pub fn submit_kernel(&self, named: &[Access], launch: impl FnOnce() -> Result<()>) -> Result<()> {
         launch()?;
-        let mut state = self.target.state();
+        let mut state = self.device.lock();
         state.table.add_kernel(self.id, named);
-        self.target.order.publish(&state);
+        publish(self.device, &state);
         Ok(())
     }
 
     fn follow_mark(&self, mark: Mark) -> Result<()> {
-        let other = self.target.state().queues.stream(mark.stream);
-        self.stream.follow(self.target, other)?;
-        let mut state = self.target.state();
+        let other = self.device.lock().queues.bindings[mark.stream.0].stream;
+        self.stream.follow(self.device, other)?;
+        let mut state = self.device.lock();
         state.table.add_follow(self.id, mark);
-        self.target.order.publish(&state);
+        publish(self.device, &state);
         Ok(())
     }
 }
 
 /// An operation is counted only once it is on its stream, so waiting for the stream covers any mark taken before.
-fn wait_for(target: &'static Target, mark: Mark) -> Result<()> {
-    let stream = target.state().queues.stream(mark.stream);
-    stream.wait(target)?;
-    complete(target, &mut target.state(), mark);
+fn wait_for(device: &'static DeviceState, mark: Mark) -> Result<()> {
+    let stream = device.lock().queues.bindings[mark.stream.0].stream;
+    stream.wait(device)?;
+    complete(device, &mut device.lock(), mark);
     Ok(())
 }
 
 #[inline]
-fn complete(target: &Target, state: &mut State, mark: Mark) {
+fn complete(device: &DeviceState, state: &mut LockedState, mark: Mark) {
     if !state.table.has_completed(mark) {
-        let State { table, heap, bundles, .. } = state;
-        table.complete(mark, |block| target.release_block(heap, bundles, block));
-        target.order.publish(state);
+        let LockedState { table, heap, bundles, .. } = state;
+        table.complete(mark, |block| device.release_block(heap, bundles, block));
+        publish(device, state);
+    }
+}
+
+/// `is_copy` says that the program has asked for the steps themselves, and not only for data to be present.
+#[inline(always)]
+pub(crate) fn add_steps(table: &mut Table, ticket: Ticket, plan: &Plan, is_copy: bool) {
+    let (read, write) = if is_copy { (Use::CopyRead, Use::CopyWrite) } else { (Use::MapRead, Use::MapWrite) };
+    for step in &plan.steps {
+        let (on_host, on_device) = match step {
+            Step::ToDevice { .. } => (Some(Use::HostRead), write),
+            Step::ToHost { .. } => (Some(Use::HostWrite), read),
+            Step::Write { .. } => (None, write),
+        };
+        on_host.into_iter().for_each(|kind| table.add(ticket, Access::host(kind, step.host())));
+        table.add(ticket, Access::device(on_device, step.device(), step.host().len));
+    }
+    for block in &plan.released {
+        table.add(ticket, Access::device(Use::MapWrite, block.base, block.len as usize));
     }
 }

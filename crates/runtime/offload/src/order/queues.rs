@@ -1,55 +1,26 @@
-//! Which stream serves which of OpenACC's queues, and the waits between them.
+//! Gives OpenACC's queues their streams, and makes them and the host wait for each other.
 //!
 //! Programs may use any number of queues, such as one for each time step. A device has only so many streams, so a queue
 //! that has no work gives its stream up when another needs one.
 
-use std::collections::BTreeMap;
 use std::ffi::c_void;
 
+use device::Result;
 use smallvec::SmallVec;
 
-use super::table::{Mark, StreamId};
-use super::{complete, wait_for};
-use crate::stream::Stream;
-use crate::target::State;
-use crate::{Result, Target};
+use super::{complete, publish, wait_for};
+use crate::state::queues::{Binding, Queues};
+use crate::state::table::{Mark, StreamId};
+use crate::state::{DeviceState, LockedState};
+use crate::transfer::QueueStream;
 
 /// With more queues than this at work, the next waits for the one that has gone unused for longest.
 const MOST_STREAMS: usize = 64;
 
-struct Binding {
-    stream: &'static Stream,
-    queue: i32,
-    /// Directives that are using it now.
-    users: usize,
-    last_use: u64,
-    /// The program has the vendor's stream, so the binding is for good, and there may be work that the table lacks.
-    is_shared: bool,
-}
-
-#[derive(Default)]
-pub(crate) struct Queues {
-    by_number: BTreeMap<i32, StreamId>,
-    bindings: Vec<Binding>,
-    uses: u64,
-    shared: usize,
-}
-
-impl Queues {
-    #[inline]
-    pub fn has_shared(&self) -> bool {
-        self.shared > 0
-    }
-
-    pub(super) fn stream(&self, id: StreamId) -> &'static Stream {
-        self.bindings[id.0].stream
-    }
-}
-
 /// Finds a stream for a queue that has none, or says what to wait for before trying again.
 #[cold]
-fn bind(target: &Target, state: &mut State, queue: i32) -> std::result::Result<StreamId, Mark> {
-    let State { queues, table, .. } = state;
+fn bind(device: &DeviceState, state: &mut LockedState, queue: i32) -> std::result::Result<StreamId, Mark> {
+    let LockedState { queues, table, .. } = state;
     let unused = (0..queues.bindings.len()).map(StreamId).filter(|id| {
         let binding = &queues.bindings[id.0];
         binding.users == 0 && !binding.is_shared && queues.bindings.len() - queues.shared >= MOST_STREAMS
@@ -61,7 +32,7 @@ fn bind(target: &Target, state: &mut State, queue: i32) -> std::result::Result<S
             id
         }
         None => {
-            let stream = Box::leak(Box::new(Stream::new(target)));
+            let stream = Box::leak(Box::new(QueueStream::new(device)));
             queues.bindings.push(Binding { stream, queue, users: 0, last_use: 0, is_shared: false });
             table.add_stream()
         }
@@ -72,44 +43,44 @@ fn bind(target: &Target, state: &mut State, queue: i32) -> std::result::Result<S
 
 /// A queue, for the length of one directive, during which it keeps its stream.
 pub(crate) struct Queue {
-    pub(super) target: &'static Target,
+    pub(super) device: &'static DeviceState,
     pub id: StreamId,
-    pub stream: &'static Stream,
+    pub stream: &'static QueueStream,
 }
 
 impl Queue {
     #[inline]
-    pub fn new(target: &'static Target, number: i32) -> Result<Self> {
+    pub fn new(device: &'static DeviceState, number: i32) -> Result<Self> {
         loop {
-            let mut state = target.state();
+            let mut state = device.lock();
             let known = state.queues.by_number.get(&number).copied();
-            let mark = match known.map_or_else(|| bind(target, &mut state, number), Ok) {
+            let mark = match known.map_or_else(|| bind(device, &mut state, number), Ok) {
                 Ok(id) if state.table.is_full(id) => state.table.mark(id),
-                Ok(id) => return Ok(Self::hold(target, &mut state.queues, id)),
+                Ok(id) => return Ok(Self::hold(device, &mut state.queues, id)),
                 Err(mark) => mark,
             };
             drop(state);
-            wait_for(target, mark)?;
+            wait_for(device, mark)?;
         }
     }
 
     /// `None` for a queue that has no stream, as one that was never used.
-    pub fn existing(target: &'static Target, number: i32) -> Option<Self> {
-        let queues = &mut target.state().queues;
-        queues.by_number.get(&number).copied().map(|id| Self::hold(target, queues, id))
+    pub fn existing(device: &'static DeviceState, number: i32) -> Option<Self> {
+        let queues = &mut device.lock().queues;
+        queues.by_number.get(&number).copied().map(|id| Self::hold(device, queues, id))
     }
 
     #[inline]
-    fn hold(target: &'static Target, queues: &mut Queues, id: StreamId) -> Self {
+    fn hold(device: &'static DeviceState, queues: &mut Queues, id: StreamId) -> Self {
         queues.uses += 1;
         let binding = &mut queues.bindings[id.0];
         (binding.users, binding.last_use) = (binding.users + 1, queues.uses);
-        Self { target, id, stream: binding.stream }
+        Self { device, id, stream: binding.stream }
     }
 
     /// Makes this queue's later work wait for what queue `number` has now, or all queues.
     pub fn follow(&self, number: Option<i32>) -> Result<()> {
-        let state = self.target.state();
+        let state = self.device.lock();
         let mut marks = unfinished(&state, number);
         marks.retain(|mark| {
             let is_shared = state.queues.bindings[mark.stream.0].is_shared;
@@ -121,11 +92,11 @@ impl Queue {
 
     /// Gives the program the vendor's stream, after it has been replaced by `replacement` if there is one.
     pub fn share(&self, replacement: Option<*mut c_void>) -> Result<Option<*mut c_void>> {
-        let handle = self.stream.share(self.target, replacement)?;
-        let mut state = self.target.state();
+        let handle = self.stream.share(self.device, replacement)?;
+        let mut state = self.device.lock();
         if handle.is_some() && !std::mem::replace(&mut state.queues.bindings[self.id.0].is_shared, true) {
             state.queues.shared += 1;
-            self.target.order.publish(&state);
+            publish(self.device, &state);
         }
         Ok(handle)
     }
@@ -134,13 +105,13 @@ impl Queue {
 impl Drop for Queue {
     #[inline]
     fn drop(&mut self) {
-        self.target.state().queues.bindings[self.id.0].users -= 1;
+        self.device.lock().queues.bindings[self.id.0].users -= 1;
     }
 }
 
 /// The ends of the streams that may have work, among queue `number`'s or all.
-fn unfinished(state: &State, number: Option<i32>) -> SmallVec<[Mark; 4]> {
-    let State { queues, table, .. } = state;
+fn unfinished(state: &LockedState, number: Option<i32>) -> SmallVec<[Mark; 4]> {
+    let LockedState { queues, table, .. } = state;
     let ids = match number {
         Some(number) => queues.by_number.get(&number).map_or(0..0, |id| id.0..id.0 + 1),
         None => 0..queues.bindings.len(),
@@ -150,27 +121,27 @@ fn unfinished(state: &State, number: Option<i32>) -> SmallVec<[Mark; 4]> {
 }
 
 /// Waits for what queue `number` has now, or all queues.
-pub(crate) fn wait(target: &'static Target, number: Option<i32>) -> Result<()> {
-    let marks = unfinished(&target.state(), number);
-    marks.into_iter().try_for_each(|mark| wait_for(target, mark)).map(|()| target.release_surplus())
+pub(crate) fn wait(device: &'static DeviceState, number: Option<i32>) -> Result<()> {
+    let marks = unfinished(&device.lock(), number);
+    marks.into_iter().try_for_each(|mark| wait_for(device, mark)).map(|()| device.release_surplus())
 }
 
 #[inline]
-pub(crate) fn wait_all(target: &'static Target) -> Result<()> {
-    if target.order.is_busy() { wait(target, None) } else { Ok(()) }
+pub(crate) fn wait_all(device: &'static DeviceState) -> Result<()> {
+    if device.signals.is_busy() { wait(device, None) } else { Ok(()) }
 }
 
 /// Whether queue `number`, or every queue, has no work left.
-pub(crate) fn is_idle(target: &'static Target, number: Option<i32>) -> Result<bool> {
-    let marks = unfinished(&target.state(), number);
+pub(crate) fn is_idle(device: &'static DeviceState, number: Option<i32>) -> Result<bool> {
+    let marks = unfinished(&device.lock(), number);
     let mut are_idle = true;
     for mark in marks {
-        let stream = target.state().queues.stream(mark.stream);
-        match stream.is_idle(target)? {
-            true => complete(target, &mut target.state(), mark),
+        let stream = device.lock().queues.bindings[mark.stream.0].stream;
+        match stream.is_idle(device)? {
+            true => complete(device, &mut device.lock(), mark),
             false => are_idle = false,
         }
     }
-    target.release_surplus();
+    device.release_surplus();
     Ok(are_idle)
 }

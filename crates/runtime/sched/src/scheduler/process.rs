@@ -30,7 +30,6 @@ static CANCELLATION: AtomicBool = AtomicBool::new(false);
 pub(super) static FULFILLED: AtomicU32 = AtomicU32::new(0);
 /// What the program has set the number of teams and their thread limit to, or `u32::MAX`.
 pub(crate) static TEAMS_ICVS: [AtomicU32; 2] = [const { AtomicU32::new(u32::MAX) }; 2];
-static FORK_HANDLERS: Once = Once::new();
 static EXIT_HANDLER: Once = Once::new();
 static GLOBALS: LockedGlobals = LockedGlobals { lock: AtomicU32::new(mutex::FREE), globals: UnsafeCell::new(None) };
 
@@ -82,20 +81,10 @@ pub fn load() {
     if let Some(verbose) = settings::get().display_at_start() {
         settings::display(verbose);
     }
-    // Before anything can be half initialised at a fork.
-    watch_forks();
-}
-
-fn watch_forks() {
-    FORK_HANDLERS.call_once(|| {
-        // SAFETY: the handlers stay loaded, since the library is never unloaded.
-        unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child)) };
-    });
 }
 
 /// Runs at the first call of each thread that the runtime did not start.
 pub(crate) fn adopt_thread() -> &'static Thread {
-    watch_forks();
     // Not under the lock: `dlsym` waits for any library that is being loaded, whose constructor may call in.
     sanitizer::detect();
     let _unwatched = Unwatched::begin();
@@ -156,20 +145,20 @@ pub(crate) fn finish_tasks_at_exit() {
     EXIT_HANDLER.call_once(|| _ = unsafe { libc::atexit(finish_tasks_before_exit) });
 }
 
-extern "C" fn before_fork() {
+pub fn before_fork() {
     mutex::lock(&ATOMIC.0);
     mutex::lock(&GLOBALS.lock);
 }
 
-extern "C" fn after_fork() {
+pub fn after_fork_in_parent() {
     mutex::unlock(&GLOBALS.lock);
     mutex::unlock(&ATOMIC.0);
 }
 
 /// Only the forking thread exists in the child. Its teams are leaked rather than freed, since the threads that have
 /// vanished may have been in the middle of changing them.
-extern "C" fn in_child() {
-    after_fork();
+pub fn after_fork_in_child() {
+    after_fork_in_parent();
     spin::forget_threads();
     if let Some(thread) = Thread::existing() {
         thread.teams.forget();

@@ -1,0 +1,121 @@
+//! From code addresses to source lines. The `ferry` command reads the debug information, so that the library need not.
+
+use std::ffi::{OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::{HostAddr, Site};
+
+use crate::loaded;
+
+/// An address as the linker saw it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub object: PathBuf,
+    pub address: usize,
+}
+
+/// The loaded object that holds `addr`, and the address in it. [`loaded::holder_of`] says which locks it takes.
+pub fn position(addr: HostAddr) -> Option<Position> {
+    let (name, bias) = loaded::holder_of(addr)?;
+    let object = if name.is_absolute() {
+        name
+    } else {
+        file_mapped_at(addr).or_else(|| std::fs::read_link("/proc/thread-self/exe").ok())?
+    };
+    Some(Position { object, address: addr.0 - bias })
+}
+
+/// The kernel's name for the file at `addr`: absolute, whatever folder the program has moved to since loading it.
+pub fn file_mapped_at(addr: HostAddr) -> Option<PathBuf> {
+    // `/proc/self` is empty once the main thread has ended.
+    let maps = std::fs::read("/proc/thread-self/maps").ok()?;
+    maps.split(|&byte| byte == b'\n').find_map(|line| {
+        let (range, _) = std::str::from_utf8(line.get(..34)?).ok()?.split_once(' ')?;
+        let (start, end) = range.split_once('-')?;
+        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+        let path = &line[line.iter().position(|&byte| byte == b'/')?..];
+        range.contains(&addr.0).then(|| OsStr::from_bytes(path).into())
+    })
+}
+
+/// Where the call that returns to `site` lies.
+pub fn position_of_call(site: Site) -> Option<Position> {
+    position(HostAddr(site.0.checked_sub(1)?))
+}
+
+/// This library's file. The loader may know it by the name of a libgomp that it stands in for.
+pub fn library_path() -> Option<PathBuf> {
+    file_mapped_at(library_address())
+}
+
+fn library_address() -> HostAddr {
+    HostAddr(library_address as fn() -> _ as usize)
+}
+
+/// Whether an object is ferry or a language's runtime, in which a user has nothing to mend.
+pub fn is_runtime(object: &Path) -> bool {
+    const RUNTIMES: [&str; 7] = ["libc.so", "libm.so", "ld-linux", "libgcc_s", "libstdc++", "libgfortran", "libgomp"];
+    object
+        .file_name()
+        .is_some_and(|name| RUNTIMES.iter().any(|runtime| name.as_bytes().starts_with(runtime.as_bytes())))
+}
+
+/// Calls `each` with the return addresses on this thread's stack, innermost first, until it returns false. It
+/// allocates nothing. An instruction that a signal interrupted is given as if a call ended one byte into it.
+pub fn walk_stack(mut each: &mut dyn FnMut(Site) -> bool) {
+    unsafe extern "C" {
+        fn _Unwind_Backtrace(
+            visit: extern "C" fn(*mut c_void, *mut c_void) -> libc::c_int,
+            data: *mut c_void,
+        ) -> libc::c_int;
+        fn _Unwind_GetIPInfo(context: *mut c_void, was_interrupted: *mut libc::c_int) -> usize;
+    }
+    extern "C" fn visit(context: *mut c_void, each: *mut c_void) -> libc::c_int {
+        const END_OF_STACK: libc::c_int = 5;
+        let mut was_interrupted = 0;
+        // SAFETY: the unwinder passes its own context, and the pointer to `each` that it was given below.
+        let goes_on = unsafe {
+            let address = _Unwind_GetIPInfo(context, &mut was_interrupted);
+            (*each.cast::<&mut dyn FnMut(Site) -> bool>())(Site(address + usize::from(was_interrupted != 0)))
+        };
+        if goes_on { 0 } else { END_OF_STACK }
+    }
+    // SAFETY: `each` outlives the walk.
+    unsafe { _Unwind_Backtrace(visit, (&raw mut each).cast()) };
+}
+
+/// This thread's stack, to a depth that a report has use for.
+pub fn stack() -> Vec<Site> {
+    let mut sites = Vec::new();
+    walk_stack(&mut |site| {
+        sites.push(site);
+        sites.len() < 32
+    });
+    sites
+}
+
+/// `file:line` of the first of `stack` that has one in the program, or else `object+offset` of the first.
+pub fn describe(stack: &[Site]) -> Option<String> {
+    let positions = stack.iter().filter_map(|&site| position_of_call(site));
+    let positions: Vec<Position> = positions.filter(|position| !is_runtime(&position.object)).collect();
+    let Position { object, address } = positions.first()?;
+    // The command lies beside the library that it has unpacked. Otherwise it may be installed.
+    let command = library_path().map(|library| library.with_file_name("ferry")).filter(|command| command.exists());
+    let command = command.unwrap_or_else(|| "ferry".into());
+    let lines: Vec<String> = positions.iter().take(8).map_while(|position| source_line(&command, position)).collect();
+    let advice = if lines.is_empty() { "use `ferry run`" } else { "build with -g" };
+    let line = lines.into_iter().find(|line| !line.is_empty());
+    line.or_else(|| Some(format!("{}+{address:#x} ({advice} to see the line)", object.display())))
+}
+
+/// Empty if the object has no line for it, and `None` if the command cannot be run.
+fn source_line(command: &Path, position: &Position) -> Option<String> {
+    let mut command = Command::new(command);
+    command.arg("symbolize").arg(&position.object).arg(format!("{:x}", position.address));
+    command.env_remove("LD_AUDIT").env_remove("LD_PRELOAD").stdin(Stdio::null()).stderr(Stdio::null());
+    let output = String::from_utf8(command.output().ok()?.stdout).ok()?;
+    let (_function, line) = output.lines().next()?.split_once('\t')?;
+    Some(line.into())
+}

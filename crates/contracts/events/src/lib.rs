@@ -1,0 +1,18 @@
+//! What the runtime tells its tools, as plain values, and what a tool may ask of the runtime.
+//!
+//! A [`Tool`] subscribes, and names what it [`Needs`]. One that only listens changes neither the order of a device's
+//! work nor the layout of its memory. Whatever does change those is a policy with a name of its own.
+#![forbid(unsafe_code)]
+
+mod boundary;
+mod event;
+mod failure;
+pub mod openacc;
+mod tools;
+mod view;
+
+pub use boundary::Boundary;
+pub use event::{Direction, Event, Origin, Payload, Phase, Transfer, Work};
+pub use failure::{Cause, Failure, Frame};
+pub use tools::{Needs, Tool, announce, emit, is_observed, needs, subscribe, touch};
+pub use view::{DeviceView, Inspect, Touch, Verdict};

@@ -1,0 +1,71 @@
+//! The tools that have subscribed.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use crate::{Event, Origin, Touch, Verdict};
+
+bitflags::bitflags! {
+    /// The first three say which events to make, and every tool hears those. The rest are policies.
+    #[derive(Clone, Copy)]
+    pub struct Needs: u8 {
+        /// Every event but the next two kinds.
+        const WORK = 1;
+        /// [`Event::Timed`].
+        const TIMES = 1 << 1;
+        /// [`Event::OpenAcc`].
+        const OPENACC = 1 << 2;
+        /// Blocks lie between guard pages, and the device reports accesses to watched pages.
+        const GUARD_PAGES = 1 << 3;
+        /// The stream is idle before and after each transfer and kernel, so queued work runs at its directive.
+        const LOCKSTEP = 1 << 4;
+        /// All that an OpenACC construct maps is one block, as in libgomp.
+        const ONE_BLOCK_PER_CONSTRUCT = 1 << 5;
+        /// A scalar that an OpenACC kernel copies in is mapped, and not sent with the arguments.
+        const MAPPED_SCALARS = 1 << 6;
+    }
+}
+
+pub trait Tool: Sync {
+    fn event(&self, event: Event);
+    /// For the tool that needs [`Needs::GUARD_PAGES`].
+    fn touch(&self, _origin: Origin, _touch: &mut Touch) -> Option<Verdict> {
+        None
+    }
+}
+
+static TOOLS: [OnceLock<&dyn Tool>; 8] = [const { OnceLock::new() }; 8];
+static NEEDS: AtomicU8 = AtomicU8::new(0);
+
+/// A tool that needs `WORK` or `GUARD_PAGES` must subscribe before the first device is opened.
+pub fn subscribe(tool: &'static dyn Tool, needs: Needs) {
+    assert!(TOOLS.iter().any(|slot| slot.set(tool).is_ok()), "the library has more tools than room for them");
+    NEEDS.fetch_or(needs.bits(), Ordering::Release);
+}
+
+/// Whether some tool needs any of these.
+#[inline]
+pub fn needs(any: Needs) -> bool {
+    NEEDS.load(Ordering::Acquire) & any.bits() != 0
+}
+
+#[inline]
+pub fn is_observed() -> bool {
+    needs(Needs::WORK)
+}
+
+#[inline]
+pub fn emit<'a>(event: impl FnOnce() -> Event<'a>) {
+    if is_observed() {
+        announce(&[event()]);
+    }
+}
+
+#[cold]
+pub fn announce(events: &[Event]) {
+    events.iter().for_each(|&event| TOOLS.iter().map_while(OnceLock::get).for_each(|tool| tool.event(event)));
+}
+
+pub fn touch(origin: Origin, mut touch: Touch) -> Verdict {
+    TOOLS.iter().map_while(OnceLock::get).find_map(|tool| tool.touch(origin, &mut touch)).unwrap_or(Verdict::Fault)
+}

@@ -1,0 +1,55 @@
+//! What a tool sees of a device.
+
+use std::fmt::Display;
+
+use map::{DeviceAddr, HostAddr};
+
+use crate::Frame;
+
+pub trait DeviceView: Display + Sync {
+    fn number(&self) -> usize;
+    fn backend_name(&self) -> &'static str;
+    /// Reads without waiting for any queue. False if that fails.
+    fn read(&self, from: DeviceAddr, into: &mut [u8]) -> bool;
+    /// Whether `addr` lies in a `declare target link` variable. It does not wait for the map.
+    fn is_link(&self, addr: HostAddr) -> bool;
+    fn inspector(&self) -> Option<&dyn Inspect>;
+}
+
+/// A device under [`crate::Needs::GUARD_PAGES`]. All of it may be called from a signal handler, and while kernels run.
+pub trait Inspect: Send + Sync {
+    /// False if the device has no such memory.
+    fn peek(&self, from: DeviceAddr, into: &mut [u8]) -> bool;
+    /// For a block that nothing is using yet.
+    fn poke(&self, to: DeviceAddr, bytes: &[u8]);
+    /// Starts or stops the reports of accesses to these pages, from the next launch or report on.
+    fn watch(&self, first_page: DeviceAddr, len: usize, is_on: bool);
+    /// Asks that the next regions run on one thread unless they say otherwise, where that makes the reports complete.
+    fn prefer_one_thread(&self, _is_preferred: bool) {}
+    /// The process to attach a debugger to, if device code has one of its own.
+    fn process(&self) -> Option<u32> {
+        None
+    }
+}
+
+/// Device code is about to use a page that is watched.
+pub struct Touch<'a> {
+    pub page: DeviceAddr,
+    pub accesses: &'a [sys::Access],
+    /// False if other accesses to the page can slip by unreported while this one is carried out.
+    pub is_alone: bool,
+    /// The access loads one piece of a longer copy, such as a struct's, and so may load nothing but padding.
+    pub is_piece: bool,
+    /// Innermost first. Finding it costs time.
+    pub stack: &'a mut dyn FnMut() -> Vec<Frame>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Let this access pass, and go on reporting.
+    Step,
+    /// The page is no longer watched.
+    Open,
+    /// The page is not one that device code may use at all.
+    Fault,
+}
