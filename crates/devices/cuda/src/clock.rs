@@ -14,6 +14,7 @@ const LONGEST_USE: Duration = Duration::from_millis(100);
 pub struct Clock {
     /// An event whose time on the host is known.
     anchor: Option<(Handle, Instant)>,
+    last_end: Option<Instant>,
 }
 
 impl Clock {
@@ -30,8 +31,10 @@ impl Clock {
             call!(driver, cuEventElapsedTime(&mut age, start, anchor))?;
             [start, end].into_iter().try_for_each(|event| call!(driver, cuEventDestroy_v2(event)))?;
             let positive = |milliseconds: f32| Duration::from_secs_f64(f64::from(milliseconds.max(0.0)) / 1e3);
-            let start = time + positive(-age) - positive(age);
-            Ok(Some([start, start + positive(duration)]))
+            // The anchor's time is a little late, and each anchor's by a different amount.
+            let end = (time + positive(duration - age) - positive(age - duration)).min(Instant::now());
+            let start = Some(end - positive(duration)).max(self.last_end).unwrap_or(end);
+            Ok(Some([start, *self.last_end.insert(end.max(start))]))
         }
     }
 

@@ -225,7 +225,7 @@ fn the_log_has_each_decision_with_its_line_and_counts() {
 /// Each program fails unless its `async` work is on CUDA's stream when the directive returns, or still running then.
 #[test]
 fn profiling_a_gpu_makes_no_queue_wait_and_times_all_of_its_kernels() {
-    for (file, launches) in [("tests/programs/gpu/null-stream.c", 40), ("tests/profile/overlap.c", 3)] {
+    for (file, launches) in [("tests/programs/gpu/null-stream.c", 40), ("tests/profile/overlap.c", 6)] {
         let flags = ["-O1", "-g", "-fopenacc", "-foffload=nvptx-none"];
         let program = Build::new(&Toolchain::find().unwrap(), repository().join(file)).flags(flags).program().unwrap();
         let (outcome, profile) = Desk::new().profile("--device ptx", &program, "");

@@ -12,7 +12,7 @@ use report::profile::{Counts, WasteKind};
 use smallvec::SmallVec;
 
 use crate::memory::Owner;
-use crate::recorder::{Newcomer, Recorder, State, WasteKey};
+use crate::recorder::{Newcomer, Recorder, Started, State, WasteKey};
 use crate::waste::{self, Content, LARGEST_SCALAR, SectionTransfer};
 
 /// Something that a thread has begun.
@@ -236,7 +236,14 @@ impl<'a> Follower<'a> {
             let (mut state, span) = self.span(origin, Activity::Kernel, [start, end]);
             state.count(span.row, Counts { kernel_ns: end - start, ..Counts::default() });
             state.device(origin.device).history.disturb();
-            let asked = state.row_state(span.row).queued.pop_front().unwrap_or((span.thread, start));
+            // A queue's kernels end in order, and any other ends on the thread that started it.
+            let is_it = |it: &Started| it.queue == origin.queue && (it.queue.is_some() || it.thread == span.thread);
+            let started = &mut state.row_state(span.row).started;
+            let asked = started
+                .iter()
+                .position(is_it)
+                .and_then(|it| started.remove(it))
+                .map_or((span.thread, start), |it| it.asked);
             return state.add_span(Span { asked, ..span });
         };
         let activity = match direction {
@@ -261,10 +268,14 @@ impl<'a> Follower<'a> {
 
     /// It is counted now, since it may be the last thing that the program does.
     fn launch(&mut self, origin: Origin, sent_len: usize, private_len: usize) {
+        let thread = self.thread_number();
         let (mut state, row) = self.row(origin);
         let (argument_bytes, firstprivate_bytes) = ((sent_len - private_len) as u64, private_len as u64);
         state.count(row, Counts { launches: 1, argument_bytes, firstprivate_bytes, ..Counts::default() });
         state.device(origin.device).history.disturb();
+        let row = state.row_state(row);
+        let asked = row.queued.pop_front().unwrap_or((thread, self.recorder.now()));
+        row.started.push_back(Started { queue: origin.queue, thread, asked });
     }
 
     fn reverse(&mut self, origin: Origin, function: HostAddr, phase: Phase) {

@@ -63,6 +63,14 @@ pub struct RowState {
     pub has_released: bool,
     /// The threads and times of its launches that have yet to run.
     pub queued: VecDeque<(u32, u64)>,
+    pub started: VecDeque<Started>,
+}
+
+/// A kernel whose end has yet to be heard of.
+pub struct Started {
+    pub queue: Option<i32>,
+    pub thread: u32,
+    pub asked: (u32, u64),
 }
 
 pub struct Device {

@@ -56,11 +56,8 @@ pub unsafe fn target(construct: TargetConstruct, order: Order) -> Result<()> {
     let TargetConstruct { device, function, clauses, geometry, site } = construct;
     let device = device.resolve()?;
     if is_deferred(device, &order)
-        && let Some(scalars) = locals::scalars_to_take(&clauses.items, device)
+        && let Some(scalars) = locals::scalars_to_take(&clauses.items, device, order.dependences)
     {
-        if !scalars.iter().all(|&scalar| deferred::predecessors_leave_alone(order.dependences, scalar)) {
-            tasks::wait_for(order.dependences);
-        }
         return DeferredConstruct::defer(device, Action::Kernel(function, geometry), clauses, &scalars, order, site);
     }
     let mut call = KernelCall { function, geometry, arguments: Arguments::new() };
