@@ -11,7 +11,7 @@ int main(void) {
     while (!*(volatile int *)&flag) {}
     for (int step = 0; step < 2; step++) {
 #pragma acc parallel num_gangs(1) async(1) copyin(sent) present(sum)
-      sum += 1 + sent[step];
+      sum += 1 + sent[0];
     }
     flag = 1;
 #pragma acc update device(flag) async(2)

@@ -12,6 +12,7 @@
 //! | `platform`, `spin` | atomics, futexes and waiting |
 
 mod allocator;
+mod body;
 pub mod cancel;
 mod dispatch;
 mod heap;
@@ -29,30 +30,5 @@ mod sync;
 pub mod target;
 pub mod workshare;
 
+pub use body::{Body, Outlined};
 pub use scheduler::{affinity, process, task, team, thread};
-
-use std::ffi::c_void;
-
-/// A region that GCC has outlined into a function, with the block of variables that it takes.
-#[derive(Clone, Copy)]
-pub struct Body {
-    function: Outlined,
-    data: *mut c_void,
-}
-
-pub type Outlined = unsafe extern "C" fn(*mut c_void);
-
-impl Body {
-    /// # Safety
-    /// Any thread may call `function(data)` for as long as the construct that receives the body lasts.
-    #[inline]
-    pub unsafe fn new(function: Outlined, data: *mut c_void) -> Self {
-        Self { function, data }
-    }
-
-    #[inline]
-    fn call(self) {
-        // SAFETY: the promise made to `new`.
-        unsafe { (self.function)(self.data) }
-    }
-}

@@ -1,5 +1,6 @@
 /* Sends one column of a tall array to the device. */
 #include <omp.h>
+#include <stddef.h>
 
 enum { ROWS = 1000, COLUMNS = 8 };
 
