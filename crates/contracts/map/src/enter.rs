@@ -134,9 +134,25 @@ impl<M: Memory> Entering<'_, M> {
                 Clause::Value(value) => DeviceAddr(value),
                 Clause::Private { .. } | Clause::PrivatePointer { .. } => DeviceAddr::NULL,
                 Clause::Data { section, align, motion } if !section.is_empty() => {
-                    let present = motion.present && !(motion.always && self.is_present_descriptor(index + 1));
-                    let origin = if index == container { EntryOrigin::Compiler } else { EntryOrigin::Clause };
-                    self.place(section, align, Motion { present, ..motion }, origin, &clauses[index + 1..])?
+                    let known = self.map.entries.overlapping(section);
+                    match known.filter(|&id| index != container && !motion.always && self.is_settled(id, section)) {
+                        Some(id) => {
+                            self.hold(id, section, motion);
+                            self.map.entries[id].to_device(section.start)
+                        }
+                        None => {
+                            let present = motion.present && !(motion.always && self.is_present_descriptor(index + 1));
+                            let origin = if index == container { EntryOrigin::Compiler } else { EntryOrigin::Clause };
+                            self.place(
+                                known,
+                                section,
+                                align,
+                                Motion { present, ..motion },
+                                origin,
+                                &clauses[index + 1..],
+                            )?
+                        }
+                    }
                 }
                 Clause::Struct { base, members, align } => {
                     let members = &clauses[index + 1..][..members.min(clauses.len() - index - 1)];
@@ -148,11 +164,11 @@ impl<M: Memory> Entering<'_, M> {
                 }
                 Clause::Descriptor { section, align } => {
                     has_pointers = true;
-                    self.place(section, align, Motion::NONE, EntryOrigin::Compiler, &[])?
+                    self.place_pointer(section, align)?
                 }
                 Clause::Pointer { at, .. } if !is_part_of_descriptor(clauses, index, at) => {
                     has_pointers = true;
-                    self.place(at.span(POINTER_BYTES), Align::POINTER, Motion::NONE, EntryOrigin::Compiler, &[])?
+                    self.place_pointer(at.span(POINTER_BYTES), Align::POINTER)?
                 }
                 // These look at what the other clauses map, whatever their order.
                 _ => {
@@ -165,17 +181,29 @@ impl<M: Memory> Entering<'_, M> {
         Ok(has_pointers)
     }
 
-    /// `later` are the clauses after a data clause.
+    /// Whether an earlier construct has mapped all of `section` as the program's data, as it mostly has for a kernel.
+    #[inline(always)]
+    fn is_settled(&self, id: EntryId, section: HostRange) -> bool {
+        let entry = &self.map.entries[id];
+        entry.origin != EntryOrigin::Compiler && entry.born != self.serial && entry.host.covers(section)
+    }
+
+    #[inline(never)]
+    fn place_pointer(&mut self, section: HostRange, align: Align) -> Result<DeviceAddr, MapError> {
+        self.place(self.map.entries.overlapping(section), section, align, Motion::NONE, EntryOrigin::Compiler, &[])
+    }
+
+    /// `known` is the entry that overlaps `section`, and `later` are the clauses after a data clause.
     #[inline(always)]
     fn place(
         &mut self,
+        mut known: Option<EntryId>,
         section: HostRange,
         align: Align,
         motion: Motion,
         origin: EntryOrigin,
         later: &[Clause],
     ) -> Result<DeviceAddr, MapError> {
-        let mut known = self.map.entries.overlapping(section);
         if let Some(entry) = known.map(|id| &self.map.entries[id]).filter(|entry| entry.origin == EntryOrigin::Compiler)
         {
             let is_same_kind = origin == EntryOrigin::Compiler && entry.host == section && !entry.ever_attached;
@@ -262,7 +290,7 @@ impl<M: Memory> Entering<'_, M> {
         matches!(self.construct.clauses.get(index), Some(Clause::Descriptor { section, .. }) if self.map.is_present(section.start))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn hold(&mut self, id: EntryId, section: HostRange, motion: Motion) {
         self.holds.push(Hold { entry: Held::new(&self.map.entries, id), section, motion, counts: false });
     }

@@ -35,16 +35,15 @@ impl Map {
             }
         }
         let mut has_more_to_do = false;
-        region.holds.retain(|hold| {
-            let is_there = hold.entry.is_still_there(&self.entries);
-            if is_there {
-                if hold.counts {
-                    self.entries.count(hold.entry.id, Change::RegionEnd, plan);
-                }
-                has_more_to_do |= hold.motion.always || self.entries.is_leaving(hold.entry.id);
+        if !region.holds.iter().all(|hold| hold.entry.is_still_there(&self.entries)) {
+            region.holds.retain(|hold| hold.entry.is_still_there(&self.entries));
+        }
+        for hold in &region.holds {
+            if hold.counts {
+                self.entries.count(hold.entry.id, Change::RegionEnd, plan);
             }
-            is_there
-        });
+            has_more_to_do |= hold.motion.always || self.entries.is_leaving(hold.entry.id);
+        }
         if has_more_to_do || self.auditor.is_some() {
             self.copy_out_and_remove(&region.holds, region.model, plan);
         }

@@ -90,7 +90,9 @@ pub unsafe fn compute(compute: Compute, placement: Placement) -> Result<()> {
             Action::Launch(name, dimensions, phase)
         };
         announce::around(announced, launch, true, |_| {
-            session.launch(kernel, &mut call).map_err(|error| errors::in_region(error, placement.site, &clauses.items))
+            session
+                .launch(kernel, clauses, &mut call)
+                .map_err(|error| errors::in_region(error, placement.site, &clauses.items))
         })?;
         announce::step(announced, Step::ExitData, true, |_| session.end(held))
     })

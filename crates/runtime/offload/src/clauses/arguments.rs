@@ -103,10 +103,11 @@ impl Arguments {
     /// Points the words of mapped items at the device's data.
     #[inline]
     pub fn translate(&mut self, clauses: &Clauses, addresses: &[DeviceAddr]) {
-        for slot in 0..clauses.slot_count() {
+        let (items, words) = (clauses.items.as_slice(), self.bytes.as_chunks_mut::<WORD>().0);
+        for (slot, word) in words.iter_mut().take(clauses.slot_count()).enumerate() {
             let index = clauses.clause_of(slot);
-            if !matches!(clauses.items[index], Clause::Private { .. }) {
-                self.set(slot * WORD, addresses[index].0 as usize);
+            if !matches!(items[index], Clause::Private { .. }) {
+                *word = addresses[index].0.to_ne_bytes();
             }
         }
     }

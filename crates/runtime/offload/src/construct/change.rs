@@ -78,7 +78,7 @@ impl Session {
         let may_be_held_up = table.may_hold_up(self.queue.as_ref().map(|queue| queue.id));
         let ticket = table.open(this_thread());
         if may_be_held_up {
-            named_entries(map, clauses, Use::Present).for_each(|access| table.add(ticket, access));
+            table.add(ticket, named_entries(map, clauses, Use::Present));
         }
         order::add_steps(table, ticket, plan, self.stage == Stage::Update);
         ticket
@@ -132,9 +132,6 @@ impl Session {
         plan: &Plan,
         bundling: Option<&Bundling>,
     ) -> Result<()> {
-        if self.stage == Stage::BeforeKernel {
-            named_entries(&state.map, clauses, Use::Kernel).for_each(|access| self.named.push(access));
-        }
         let Some(queue) = &self.queue else { return Ok(()) };
         let has_work = !plan.steps.is_empty() || plan.notes.is_some() || bundling.is_some();
         if !has_work && plan.released.is_empty() && !state.table.may_hold_up(Some(queue.id)) {
@@ -149,7 +146,7 @@ impl Session {
         queue.submit(state, ticket, &plan.released, has_work.then_some(work))
     }
 
-    #[inline]
+    #[inline(always)]
     fn announce_plan(&self, plan: &Plan, bundling: Option<&Bundling>) {
         for &(device, len) in bundling.into_iter().flat_map(|bundling| &bundling.made) {
             self.announce_block(Action::Mapped { device, len });
@@ -197,7 +194,7 @@ impl Session {
 
 /// The whole of each entry that `clauses` name.
 #[inline]
-fn named_entries(map: &Map, clauses: &[Clause], kind: Use) -> impl Iterator<Item = Access> {
+pub(super) fn named_entries(map: &Map, clauses: &[Clause], kind: Use) -> impl Iterator<Item = Access> {
     let entries = clauses.iter().filter_map(|clause| map.entry_overlapping(clause.section()?.or_first_byte()));
     entries.map(move |entry| Access::device(kind, entry.device, entry.host.len))
 }

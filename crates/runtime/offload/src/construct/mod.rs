@@ -9,7 +9,6 @@ use std::sync::Arc;
 use device::{Kernel, Result};
 use events::{Cause, Event, openacc};
 use map::{Addresses, Clause, Construct, Lifetime, MapError, Model, RegionId, Site};
-use smallvec::SmallVec;
 use sys::biased::BiasedGuard;
 
 pub use self::data_regions::DeviceAddresses;
@@ -18,7 +17,7 @@ pub(crate) use self::routines::{ask_about, expose};
 use crate::clauses::Clauses;
 use crate::clauses::snapshot::Snapshot;
 use crate::order::{self, Queue};
-use crate::state::table::Access;
+use crate::state::table::Use;
 use crate::state::{DeviceState, Directive, StateGuard, Turn};
 use crate::transfer::{Executor, KernelCall};
 
@@ -44,8 +43,6 @@ pub(crate) struct Session {
     stage: Stage,
     /// Taken when the first synchronous work needs it.
     executor: Option<BiasedGuard<'static, Executor>>,
-    /// The entries that a queued kernel holds.
-    named: SmallVec<[Access; 8]>,
     pub snapshot: Option<Arc<Snapshot>>,
     /// Set if OpenACC's tools are to hear of its blocks.
     pub announced_as: Option<openacc::Construct>,
@@ -69,7 +66,6 @@ impl Session {
             queue: directive.queue.map(|number| Queue::new(directive.device, number)).transpose()?,
             stage: Stage::Data,
             executor: None,
-            named: SmallVec::new(),
             snapshot: None,
             announced_as: None,
             _turn,
@@ -166,12 +162,15 @@ impl Session {
     }
 
     #[inline]
-    pub fn launch(&mut self, kernel: Kernel, call: &mut KernelCall) -> Result<()> {
+    pub fn launch(&mut self, kernel: Kernel, clauses: &Clauses, call: &mut KernelCall) -> Result<()> {
         let (directive, origin) = (self.directive, self.directive.origin());
         if let Some(queue) = &self.queue {
             events::emit(|| Event::Queued { origin });
-            return queue
-                .submit_kernel(&self.named, || queue.stream.launch(directive.device, kernel, call, origin, directive));
+            queue.stream.launch(directive.device, kernel, call, origin, directive)?;
+            queue.add_kernel(|state| {
+                state.table.add_kernel(queue.id, change::named_entries(&state.map, &clauses.items, Use::Kernel))
+            });
+            return Ok(());
         }
         self.on_executor(|executor| executor.launch(directive.device, kernel, call, origin, &directive))
     }

@@ -35,7 +35,7 @@ fn wait_until_settled(device: &'static DeviceState, mut state: StateGuard<'stati
         Some(entry) => Access::device(Use::Present, entry.device, entry.host.len),
         None => Access::host(Use::HostRead, host),
     };
-    state.table.add(ticket, access);
+    state.table.add(ticket, [access]);
     order::perform(device, state, ticket, || {});
 }
 
@@ -83,7 +83,7 @@ impl Session {
     fn open(&self, accesses: &[Access]) -> (StateGuard<'static>, Ticket) {
         let mut state = self.directive.device.lock();
         let ticket = state.table.open(this_thread());
-        accesses.iter().for_each(|&access| state.table.add(ticket, access));
+        state.table.add(ticket, accesses.iter().copied());
         (state, ticket)
     }
 

@@ -199,7 +199,7 @@ fn run(
         let mut session = Session::now(device, Model::OpenMp, site)?;
         session.snapshot = snapshot.cloned();
         if let Some((kernel, held)) = session.prepare(clauses, call)? {
-            session.launch(kernel, call).map_err(|error| errors::in_region(error, site, &clauses.items))?;
+            session.launch(kernel, clauses, call).map_err(|error| errors::in_region(error, site, &clauses.items))?;
             return session.end(held);
         }
         if tasks::offload_policy() == OffloadPolicy::Mandatory {

@@ -113,14 +113,12 @@ impl Queue {
         progress.map(drop)
     }
 
-    /// Puts a kernel on the queue's stream. Its construct holds the data that it has `named`.
+    /// Lets `add` enter a kernel in the table, once it is on the queue's stream.
     #[inline]
-    pub fn submit_kernel(&self, named: &[Access], launch: impl FnOnce() -> Result<()>) -> Result<()> {
-        launch()?;
+    pub fn add_kernel(&self, add: impl FnOnce(&mut LockedState)) {
         let mut state = self.device.lock();
-        state.table.add_kernel(self.id, named);
+        add(&mut state);
         publish(self.device, &state);
-        Ok(())
     }
 
     fn follow_mark(&self, mark: Mark) -> Result<()> {
@@ -155,15 +153,16 @@ fn complete(device: &DeviceState, state: &mut LockedState, mark: Mark) {
 pub(crate) fn add_steps(table: &mut Table, ticket: Ticket, plan: &Plan, is_copy: bool) {
     let (read, write) = if is_copy { (Use::CopyRead, Use::CopyWrite) } else { (Use::MapRead, Use::MapWrite) };
     for step in &plan.steps {
-        let (on_host, on_device) = match step {
-            Step::ToDevice { .. } => (Some(Use::HostRead), write),
-            Step::ToHost { .. } => (Some(Use::HostWrite), read),
-            Step::Write { .. } => (None, write),
-        };
-        on_host.into_iter().for_each(|kind| table.add(ticket, Access::host(kind, step.host())));
-        table.add(ticket, Access::device(on_device, step.device(), step.host().len));
+        let (host, device) = (step.host(), step.device());
+        match step {
+            Step::ToDevice { .. } => {
+                table.add(ticket, [Access::host(Use::HostRead, host), Access::device(write, device, host.len)])
+            }
+            Step::ToHost { .. } => {
+                table.add(ticket, [Access::host(Use::HostWrite, host), Access::device(read, device, host.len)])
+            }
+            Step::Write { .. } => table.add(ticket, [Access::device(write, device, host.len)]),
+        }
     }
-    for block in &plan.released {
-        table.add(ticket, Access::device(Use::MapWrite, block.base, block.len as usize));
-    }
+    table.add(ticket, plan.released.iter().map(|block| Access::device(Use::MapWrite, block.base, block.len as usize)));
 }

@@ -220,9 +220,9 @@ impl Table {
         Ticket { serial: self.issued, thread }
     }
 
-    #[inline]
-    pub fn add(&mut self, ticket: Ticket, access: Access) {
-        self.open.push((ticket, access));
+    #[inline(always)]
+    pub fn add(&mut self, ticket: Ticket, accesses: impl IntoIterator<Item = Access>) {
+        self.open.extend(accesses.into_iter().map(|access| (ticket, access)));
     }
 
     /// What an operation must wait for before it goes on `stream`, or `None` while an older one that it must wait for
@@ -318,9 +318,9 @@ impl Table {
 
     /// A kernel is on `stream`. It needs no open phase, since its construct holds the data and has waited for it.
     #[inline]
-    pub fn add_kernel(&mut self, stream: StreamId, named: &[Access]) {
+    pub fn add_kernel(&mut self, stream: StreamId, named: impl IntoIterator<Item = Access>) {
         let number = self.submit(stream);
-        named.iter().for_each(|&access| self.streams[stream.0].recent.push((number, access)));
+        named.into_iter().for_each(|access| self.streams[stream.0].recent.push((number, access)));
     }
 
     /// `stream` has been made to wait for `mark`.
@@ -366,7 +366,7 @@ mod tests {
 
     fn queue(table: &mut Table, stream: StreamId, accesses: &[Access]) -> Waits {
         let ticket = table.open(0);
-        accesses.iter().for_each(|&access| table.add(ticket, access));
+        table.add(ticket, accesses.iter().copied());
         let waits = table.waits(ticket, Some(stream)).unwrap();
         for &wait in &waits {
             match wait {
@@ -387,7 +387,7 @@ mod tests {
         let mut table = Table::default();
         let mut open = |thread, access| {
             let ticket = table.open(thread);
-            table.add(ticket, access);
+            table.add(ticket, [access]);
             ticket
         };
         let filling = open(1, bytes(Use::MapWrite, 0..64));
@@ -405,7 +405,7 @@ mod tests {
     fn kernels_overlap_with_each_other_and_with_updates_but_not_with_the_last_copy_out() {
         let mut table = Table::default();
         let [first, second] = [(); 2].map(|()| table.add_stream());
-        table.add_kernel(first, &[bytes(Use::Kernel, 0..64)]);
+        table.add_kernel(first, [bytes(Use::Kernel, 0..64)]);
         for kind in [Use::Present, Use::CopyWrite, Use::CopyRead] {
             assert_eq!(queue(&mut table, second, &[bytes(kind, 0..8)])[..], []);
         }

@@ -58,7 +58,7 @@ fn operate(device: &'static DeviceState, queue: Option<i32>, kind: Use, released
     let mut state = device.lock();
     state.decided += 1;
     let (mark, ticket) = (state.decided, state.table.open(sync::this_thread()));
-    state.table.add(ticket, access(kind));
+    state.table.add(ticket, [access(kind)]);
     match &queue {
         Some(queue) => {
             let work = || {
@@ -97,11 +97,8 @@ fn operations_on_the_same_bytes_take_effect_in_the_order_of_the_map() {
 fn a_block_is_free_only_after_another_queues_kernel_on_it() {
     model(3, |device| {
         let queue = Queue::new(device, 0).unwrap();
-        let launch = || {
-            queue.stream.submit(0);
-            Ok(())
-        };
-        queue.submit_kernel(&[access(Use::Kernel)], launch).unwrap();
+        queue.stream.submit(0);
+        queue.add_kernel(|state| state.table.add_kernel(queue.id, [access(Use::Kernel)]));
         let other = loom::thread::spawn(move || order::wait(device, Some(1)).unwrap());
         operate(device, Some(1), Use::MapWrite, &[BLOCK]);
         order::wait(device, Some(1)).unwrap();
