@@ -25,6 +25,9 @@ pub struct BiasedLock<T> {
     owner: AtomicUsize,
     is_inside: [AtomicBool; FLAGS],
     shared: Mutex<History>,
+    /// The guard of `shared`, while a thread is inside that is not the owner. It is kept here so that a [`BiasedGuard`]
+    /// fits in two registers.
+    held: UnsafeCell<Option<MutexGuard<'static, History>>>,
     value: UnsafeCell<T>,
 }
 
@@ -37,40 +40,39 @@ struct History {
     streak: u32,
 }
 
-// SAFETY: only a guard reaches the value, and there is one at a time.
+// SAFETY: only a guard reaches `value` and `held`, and there is one at a time.
 unsafe impl<T: Send> Sync for BiasedLock<T> {}
+// SAFETY: `held` is empty while the lock is not borrowed.
+unsafe impl<T: Send> Send for BiasedLock<T> {}
 
 pub struct BiasedGuard<'a, T> {
     lock: &'a BiasedLock<T>,
-    hold: Hold<'a>,
-    value: PhantomData<&'a mut T>,
-}
-
-enum Hold<'a> {
-    Owner(&'a AtomicBool),
-    Shared { _guard: MutexGuard<'a, History> },
+    /// The owner's.
+    flag: Option<&'a AtomicBool>,
+    value: PhantomData<MutexGuard<'a, T>>,
 }
 
 impl<T> BiasedLock<T> {
     pub fn new(value: T) -> Self {
         let is_inside = std::array::from_fn(|_| AtomicBool::new(false));
-        Self { owner: AtomicUsize::new(NO_OWNER), is_inside, shared: Mutex::default(), value: UnsafeCell::new(value) }
+        let (shared, held) = Default::default();
+        Self { owner: AtomicUsize::new(NO_OWNER), is_inside, shared, held, value: UnsafeCell::new(value) }
     }
 
     #[inline]
     pub fn lock(&self) -> BiasedGuard<'_, T> {
-        self.guard(self.enter_as_owner().map_or_else(|| self.lock_shared(), Hold::Owner))
+        self.guard(self.enter_as_owner().or_else(|| self.lock_shared()))
     }
 
     /// It may fail while another thread only tries to take the lock.
     #[inline]
     pub fn try_lock(&self) -> Option<BiasedGuard<'_, T>> {
-        self.enter_as_owner().map(Hold::Owner).or_else(|| self.try_lock_shared()).map(|hold| self.guard(hold))
+        self.enter_as_owner().map(Some).or_else(|| self.try_lock_shared()).map(|flag| self.guard(flag))
     }
 
     #[inline]
-    fn guard<'a>(&'a self, hold: Hold<'a>) -> BiasedGuard<'a, T> {
-        BiasedGuard { lock: self, hold, value: PhantomData }
+    fn guard<'a>(&'a self, flag: Option<&'a AtomicBool>) -> BiasedGuard<'a, T> {
+        BiasedGuard { lock: self, flag, value: PhantomData }
     }
 
     #[inline]
@@ -87,7 +89,7 @@ impl<T> BiasedLock<T> {
     }
 
     #[inline(never)]
-    fn lock_shared(&self) -> Hold<'_> {
+    fn lock_shared(&self) -> Option<&AtomicBool> {
         let history = sync::lock(&self.shared);
         while self.is_last_owner_inside(&history) {
             sync::nap();
@@ -96,7 +98,7 @@ impl<T> BiasedLock<T> {
     }
 
     #[inline(never)]
-    fn try_lock_shared(&self) -> Option<Hold<'_>> {
+    fn try_lock_shared(&self) -> Option<Option<&AtomicBool>> {
         let history = self.shared.try_lock().ok()?;
         (!self.is_last_owner_inside(&history)).then(|| self.hold(history))
     }
@@ -114,7 +116,7 @@ impl<T> BiasedLock<T> {
 
     /// Nobody is inside. This thread enters, as the owner if it has earned that.
     #[inline]
-    fn hold<'a>(&'a self, mut history: MutexGuard<'a, History>) -> Hold<'a> {
+    fn hold<'a>(&'a self, mut history: MutexGuard<'a, History>) -> Option<&'a AtomicBool> {
         let thread = sync::this_thread();
         let last_thread = std::mem::replace(&mut history.last_thread, thread);
         history.streak = if last_thread == thread { history.streak.wrapping_add(1) } else { 1 };
@@ -125,9 +127,11 @@ impl<T> BiasedLock<T> {
             (history.threads[index], history.last_owners_flag, history.streak) = (thread, index, 0);
             self.owner.store(thread + index, Relaxed);
             self.is_inside[index].store(true, Relaxed);
-            return Hold::Owner(&self.is_inside[index]);
+            return Some(&self.is_inside[index]);
         }
-        Hold::Shared { _guard: history }
+        // SAFETY: this thread is inside, and takes the guard out again before it leaves.
+        unsafe { *self.held.get() = Some(std::mem::transmute::<MutexGuard<History>, MutexGuard<History>>(history)) };
+        None
     }
 }
 
@@ -158,8 +162,10 @@ impl<T> DerefMut for BiasedGuard<'_, T> {
 impl<T> Drop for BiasedGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        if let Hold::Owner(flag) = self.hold {
-            flag.store(false, Release);
+        match self.flag {
+            Some(flag) => flag.store(false, Release),
+            // SAFETY: this guard holds the lock until the one that it takes out is dropped.
+            None => drop(unsafe { (*self.lock.held.get()).take() }),
         }
     }
 }
