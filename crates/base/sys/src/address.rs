@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::PAGE;
+
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HostAddr(pub usize);
 
@@ -118,6 +120,12 @@ impl HostRange {
     /// The bytes that both have, which may be none.
     pub fn intersection(self, other: Self) -> Self {
         Self::between(self.start.max(other.start), self.end().min(other.end()))
+    }
+
+    /// The pages that hold any of it.
+    pub fn whole_pages(self) -> Self {
+        let [start, end] = [self.start.0, self.end().0.saturating_add(PAGE - 1)].map(|it| HostAddr(it & !(PAGE - 1)));
+        Self::between(start, end)
     }
 
     /// The range itself, or the byte that an empty one points at.

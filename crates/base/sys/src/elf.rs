@@ -1,32 +1,27 @@
 //! What only a loaded object's file has: its sections' names and its local symbols.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::path::Path;
 
-use crate::HostAddr;
+use memmap2::{Mmap, MmapOptions};
 use object::LittleEndian as Little;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, SectionTable, Sym};
 
+use crate::HostAddr;
 use crate::loaded::Object;
 
 type Sections<'a> = SectionTable<'a, FileHeader64<Little>>;
 
+/// The bytes of a loaded object's file.
+pub fn contents(path: &Path) -> Option<Mmap> {
+    // SAFETY: the loader has mapped the file too, so the program already relies on its not changing.
+    unsafe { MmapOptions::new().map_copy_read_only(&File::open(path).ok()?) }.ok()
+}
+
 fn with_sections<T>(object: &Object, look: impl FnOnce(&[u8], Sections) -> Option<T>) -> Option<T> {
-    let file = File::open(object.path()?).ok()?;
-    let len = file.metadata().ok()?.len() as usize;
-    // SAFETY: a private mapping of a file that the loader has mapped too, used only until it is unmapped here.
-    unsafe {
-        let start = libc::mmap(std::ptr::null_mut(), len, libc::PROT_READ, libc::MAP_PRIVATE, file.as_raw_fd(), 0);
-        if start == libc::MAP_FAILED {
-            return None;
-        }
-        let bytes = std::slice::from_raw_parts(start.cast(), len);
-        let sections = FileHeader64::<Little>::parse(bytes).and_then(|header| header.sections(Little, bytes));
-        let found = sections.ok().and_then(|sections| look(bytes, sections));
-        libc::munmap(start, len);
-        found
-    }
+    let bytes = &*contents(&object.path()?)?;
+    look(bytes, FileHeader64::<Little>::parse(bytes).ok()?.sections(Little, bytes).ok()?)
 }
 
 /// Whether the object has a section with one of these names.

@@ -1,9 +1,20 @@
 //! Libraries that are loaded at run time: drivers, plugins and tools. None is ever closed.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr, c_void};
 use std::mem::ManuallyDrop;
 
 use libloading::os::unix;
+
+/// The process's own definition of a symbol, or null. It waits for any library that is being loaded.
+pub(crate) fn global_symbol(name: &CStr) -> *mut c_void {
+    // SAFETY: the name is a C string.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        // A failed lookup must not show in the program's own `dlerror`.
+        libc::dlerror();
+        symbol
+    }
+}
 
 pub struct Library(ManuallyDrop<unix::Library>);
 

@@ -125,15 +125,11 @@ fn find_object() -> Option<FindObject> {
     const UNKNOWN: *mut c_void = std::ptr::dangling_mut();
     // Not a `OnceLock`: `dlsym` waits for any library that is being loaded, whose constructor may come here too.
     static FUNCTION: AtomicPtr<c_void> = AtomicPtr::new(UNKNOWN);
-    // SAFETY: the name is a C string, and the function has this type.
-    unsafe {
-        if FUNCTION.load(Relaxed) == UNKNOWN {
-            FUNCTION.store(libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr()), Relaxed);
-            // A failed lookup must not show in the program's own `dlerror`.
-            libc::dlerror();
-        }
-        std::mem::transmute::<*mut c_void, Option<FindObject>>(FUNCTION.load(Relaxed))
+    if FUNCTION.load(Relaxed) == UNKNOWN {
+        FUNCTION.store(crate::library::global_symbol(c"_dl_find_object"), Relaxed);
     }
+    // SAFETY: the function has this type.
+    unsafe { std::mem::transmute::<*mut c_void, Option<FindObject>>(FUNCTION.load(Relaxed)) }
 }
 
 /// The name and bias of the object that holds `addr`. After its first call it does not wait for a thread that is inside

@@ -23,13 +23,8 @@ static TRACKS_HEAP: AtomicBool = AtomicBool::new(false);
 static ANNOTATIONS: OnceLock<Annotations> = OnceLock::new();
 
 fn find(name: &CStr) -> Option<Annotation> {
-    // SAFETY: the name is a C string. Only annotations are called, and those take these arguments or the first two.
-    unsafe {
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-        // A failed lookup must not show in the program's own `dlerror`.
-        libc::dlerror();
-        std::mem::transmute::<*mut libc::c_void, Option<Annotation>>(symbol)
-    }
+    // SAFETY: only annotations are called, and those take these arguments or the first two.
+    unsafe { std::mem::transmute::<*mut libc::c_void, Option<Annotation>>(crate::library::global_symbol(name)) }
 }
 
 /// Looks for a sanitizer in the process. Must come before the first annotation.

@@ -54,7 +54,7 @@ pub(crate) fn has_heavy_fence() -> bool {
 /// Lets biased locks have an owner, if the kernel can fence other threads. It calls the loader, so hold no lock.
 pub fn enable_biased_locks() {
     // SAFETY: from glibc 2.32 on this is a byte, which is written only while the process has one thread.
-    let flag = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__libc_single_threaded".as_ptr()).cast::<u8>().as_ref() };
+    let flag = unsafe { crate::library::global_symbol(c"__libc_single_threaded").cast::<u8>().as_ref() };
     // Registering is quick while the process has one thread. Later it takes milliseconds, and is left to the first fence.
     let is_offered = match flag {
         Some(1..) => membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0,
@@ -67,10 +67,10 @@ pub fn enable_biased_locks() {
 #[cold]
 pub(crate) fn heavy_fence() {
     membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
-    if membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) != 0 {
+    if let negated @ ..0 = membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
         crate::diagnostics::fatal(format_args!(
             "a second thread cannot use the device: membarrier was allowed at first use, and now fails ({})",
-            std::io::Error::last_os_error()
+            std::io::Error::from_raw_os_error(-negated as i32)
         ));
     }
 }

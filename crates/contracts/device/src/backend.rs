@@ -18,7 +18,7 @@ pub struct Provider {
     /// Whether the program is linked to the vendor's libraries, and so may map data for those although it has no image.
     pub is_linked: fn() -> bool,
     /// Finds the devices, or says why there are none.
-    pub probe: fn() -> std::result::Result<Box<dyn Backend>, String>,
+    pub probe: fn() -> std::result::Result<Backend, String>,
 }
 
 /// OpenACC's `acc_device_t`.
@@ -37,34 +37,44 @@ impl DeviceType {
 }
 
 /// A kind of device that is usable here. Finding one starts nothing.
-pub trait Backend: Send + Sync {
-    fn device_type(&self) -> DeviceType;
-    fn count(&self) -> usize;
+pub struct Backend {
+    pub device_type: DeviceType,
+    pub count: usize,
     /// One line for `ferry devices`.
-    fn describe(&self) -> String;
-    /// `icvs` are what the environment says for this device.
-    fn open(&self, number: usize, icvs: Icvs) -> Result<Box<dyn Device>>;
+    pub describe: Box<dyn Fn() -> String + Send + Sync>,
+    pub open: Box<Open>,
 }
 
+/// Opens the device of this number, with what the environment says for it.
+type Open = dyn Fn(usize, Icvs) -> Result<Box<dyn Device>> + Send + Sync;
+
 /// What never changes about an open device.
+#[derive(Default)]
 pub struct Traits {
     pub name: CString,
     pub vendor: CString,
     pub driver: CString,
     pub uid: Option<CString>,
     pub layout: Layout,
+    /// Empty if the host can reach none of the device's memory.
+    pub window: Window,
     /// The device follows host pointers, and the program has asked for that, so nothing needs mapping.
     pub shares_host_memory: bool,
     /// Allocating waits for running kernels, which may be waiting for the host, so constructs must take turns.
     pub is_exclusive: bool,
+    /// A stream has a stream of the vendor's, with which the program's other libraries may be ordered.
+    pub has_streams: bool,
+    /// Its streams have [`crate::Transfer::record_event`].
+    pub has_events: bool,
 }
 
 /// How data is best placed in a device's memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Layout {
     /// At the host's offset in its cache line or page. Host-compiled code may rely on that, and `memcpy` likes it.
     LikeHost,
     /// A kernel's small temporaries side by side, so that one transfer moves them all.
+    #[default]
     Packed,
     /// Each block between guard pages and never soon reused, at the back end's choice, for `ferry check`.
     Guarded,
@@ -90,10 +100,6 @@ pub trait Device: Send + Sync {
     fn trim(&self) {}
     fn memory_use(&self) -> Result<MemoryUse>;
     fn new_stream(&self) -> Result<Box<dyn Stream>>;
-    /// Empty if the host can reach none of the device's memory. It never changes.
-    fn window(&self) -> Window {
-        Window::default()
-    }
 
     /// Whether [`Device::refresh_images`] has anything to do. It is asked at every construct.
     fn images_changed(&self) -> bool;
@@ -105,8 +111,7 @@ pub trait Device: Send + Sync {
     /// `None` if no loaded image has the region that starts at `function` on the host.
     fn kernel(&self, function: HostAddr) -> Result<Option<Kernel>>;
     /// A kernel's name and the gangs, workers and vector length that it would get, for OpenACC's profiling interface.
-    fn describe_launch(&self, kernel: Kernel, asked: [u32; 3]) -> (Option<&CStr>, [u32; 3]) {
-        let _ = (kernel, asked);
+    fn describe_launch(&self, _kernel: Kernel, _asked: [u32; 3]) -> (Option<&CStr>, [u32; 3]) {
         (None, [1; 3])
     }
 
@@ -122,8 +127,8 @@ pub trait Device: Send + Sync {
     fn was_reset(&self) -> bool {
         false
     }
-    /// Called once, when the process ends.
-    fn close(&self);
+    /// Called once, when the process ends. A driver needs nothing here, and may have shut down already.
+    fn close(&self) {}
     /// Called in the child of a `fork`, which must leave its parent's device alone. Only async-signal-safe calls.
     fn abandon(&self) {}
 
@@ -134,7 +139,7 @@ pub trait Device: Send + Sync {
 
     /// Makes this the device of the vendor's libraries on the calling thread.
     fn make_current(&self) -> Result<()> {
-        Ok(())
+        self.keep_current()
     }
     /// The same, but it may trust that the program has not chosen another since ferry last did.
     fn keep_current(&self) -> Result<()> {
@@ -146,14 +151,6 @@ pub trait Device: Send + Sync {
     /// `preferences` is GCC's encoding of `prefer_type`, or null.
     unsafe fn interop(&self, _wants_stream: bool, _preferences: HostAddr) -> Result<Option<Box<dyn Foreign>>> {
         Ok(None)
-    }
-    /// Whether a stream has a stream of the vendor's, with which the program's other libraries may be ordered.
-    fn has_streams(&self) -> bool {
-        false
-    }
-    /// Whether its streams have [`crate::Transfer::record_event`].
-    fn has_events(&self) -> bool {
-        false
     }
     /// The vendor's handles, where there are such.
     fn native(&self) -> Option<Native> {

@@ -202,15 +202,19 @@ unsafe fn items<T>(first: *const T, count: c_uint) -> impl Iterator<Item = T> {
     (0..count as usize).map(move |index| unsafe { first.add(index).read() })
 }
 
-/// The host function of a reverse offload, from a table of (device address, host address) sorted by the first.
-pub fn host_function(table: &[(DeviceAddr, HostAddr)], function: DeviceAddr) -> Option<HostAddr> {
-    table.binary_search_by_key(&function, |&(device, _)| device).ok().map(|index| table[index].1)
-}
+/// The regions that device code can ask the host to run, sorted by their address on the device.
+pub type ReverseTable = [(DeviceAddr, HostAddr)];
 
-/// Builds that table. A region that no device code calls has a null address.
-pub fn reverse_table(on_device: &[DeviceAddr], on_host: &[HostAddr]) -> Vec<(DeviceAddr, HostAddr)> {
-    let mut table: Vec<_> =
-        on_device.iter().copied().zip(on_host.iter().copied()).filter(|(device, _)| !device.is_null()).collect();
+/// A region that no device code calls has a null address.
+pub fn reverse_table(regions: impl Iterator<Item = (DeviceAddr, HostAddr)>) -> Box<ReverseTable> {
+    let mut table: Box<ReverseTable> = regions.filter(|(device, _)| !device.is_null()).collect();
     table.sort_unstable();
     table
+}
+
+pub fn host_function<'a>(tables: impl IntoIterator<Item = &'a ReverseTable>, function: DeviceAddr) -> Result<HostAddr> {
+    let find = |table: &ReverseTable| Some(table[table.binary_search_by_key(&function, |pair| pair.0).ok()?].1);
+    tables.into_iter().find_map(find).ok_or_else(|| {
+        Error::new(format_args!("the GPU asked the host to run {function}, which is not one of the image's regions"))
+    })
 }

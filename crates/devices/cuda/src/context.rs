@@ -2,10 +2,9 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::ffi::c_uint;
 use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard};
 
-use device::{MemoryUse, Result};
+use device::Result;
 use map::{DeviceAddr, HostAddr};
 use sys::biased::BiasedLock;
 use sys::lock;
@@ -97,11 +96,6 @@ impl Context {
         self.marker.is_some_and(|marker| marker.is_gone(self.driver))
     }
 
-    pub fn has_shut_down(&self) -> bool {
-        // SAFETY: the handle outlives the call.
-        unsafe { (self.driver.cuCtxGetCurrent)(&mut Handle::default()) == Status::DEINITIALIZED }
-    }
-
     /// For a call on one of this context's streams. It spares the call that sets the context, since the driver refuses
     /// the stream if the program has set another.
     #[inline]
@@ -119,12 +113,7 @@ impl Context {
         self.allocate_with(self.driver.cuMemAlloc_v2, len)
     }
 
-    /// For what the program maps or allocates, which a checker wants guarded.
-    pub fn allocate_for_data(&self, len: u64) -> Result<Option<DeviceAddr>> {
-        self.allocate_with(self.inspector.map_or(self.driver.cuMemAlloc_v2, |ptx| ptx.AllocateWatchable), len)
-    }
-
-    fn allocate_with(
+    pub fn allocate_with(
         &self,
         allocate: unsafe extern "C" fn(*mut u64, usize) -> Status,
         len: u64,
@@ -146,14 +135,6 @@ impl Context {
     pub fn end_of_block(&self, addr: DeviceAddr) -> Option<DeviceAddr> {
         let blocks = self.blocks.lock();
         blocks.range(..=addr).next_back().map(|(start, &len)| start.plus(len as usize)).filter(|&end| addr < end)
-    }
-
-    pub fn allocate_managed(&self, len: usize) -> Option<HostAddr> {
-        const ATTACH_GLOBAL: c_uint = 1;
-        let mut addr = 0;
-        // SAFETY: `addr` outlives the call.
-        unsafe { call!(self.enter().ok()?, cuMemAllocManaged(&mut addr, len.max(1), ATTACH_GLOBAL)) }.ok()?;
-        Some(DeviceAddr(addr).untranslated())
     }
 
     pub fn release(&self, addr: DeviceAddr) {
@@ -197,13 +178,6 @@ impl Context {
         let start = pinned.start;
         lock(&self.pinned).insert(start, pinned);
         Ok(start)
-    }
-
-    pub fn memory_use(&self) -> Result<MemoryUse> {
-        let (mut free, mut total) = (0, 0);
-        // SAFETY: both outlive the call.
-        unsafe { call!(self.enter()?, cuMemGetInfo_v2(&mut free, &mut total)) }?;
-        Ok(MemoryUse { total: total as u64, free: free as u64 })
     }
 
     /// Whether `addr` is in memory that the driver has allocated or registered.

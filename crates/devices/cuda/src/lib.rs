@@ -34,7 +34,7 @@ use events::Inspect;
 use map::{Block, DeviceAddr, HostAddr, HostRange};
 
 use context::Context;
-use driver::{Driver, attribute};
+use driver::{Driver, Handle, Status, attribute, call};
 use stream::{CudaStream, Shared};
 
 /// The ptx device is this back end on another driver.
@@ -45,7 +45,7 @@ pub const PROVIDER: Provider = Provider {
     probe,
 };
 
-fn probe() -> std::result::Result<Box<dyn Backend>, String> {
+fn probe() -> std::result::Result<Backend, String> {
     let driver = Driver::get()?;
     if events::needs(events::Needs::GUARD_PAGES) {
         let ptx = Driver::ptx().ok_or("the checker cannot see into a real GPU: use `--device ptx` or the twin")?;
@@ -62,44 +62,31 @@ fn probe() -> std::result::Result<Box<dyn Backend>, String> {
     {
         return Err(format!("the program requires {required}, and a card cannot reach all of the host's memory"));
     }
-    Ok(Box::new(Cards { driver, count }))
+    let describe = Box::new(move || {
+        let names: Vec<_> = (0..count).map(|card| driver.name(card).to_string_lossy().into_owned()).collect();
+        format!("{}, with {}", names.join(", "), driver.version())
+    });
+    let open = Box::new(|number, icvs| open(driver, number, icvs));
+    Ok(Backend { device_type: DeviceType::NVIDIA, count: count as usize, describe, open })
 }
 
-struct Cards {
-    driver: &'static Driver,
-    count: i32,
-}
-
-impl Backend for Cards {
-    fn device_type(&self) -> DeviceType {
-        DeviceType::NVIDIA
+fn open(driver: &'static Driver, number: usize, icvs: device::gpu::Icvs) -> Result<Box<dyn Device>> {
+    let context = Context::open(driver, number)?;
+    if let Some(ptx) = Driver::ptx() {
+        stray::watch_for_device_addresses(number, "ptx", ptx.addresses(context.card));
     }
-
-    fn count(&self) -> usize {
-        self.count as usize
-    }
-
-    fn describe(&self) -> String {
-        let names: Vec<_> = (0..self.count).map(|card| self.driver.name(card).to_string_lossy().into_owned()).collect();
-        format!("{}, with {}", names.join(", "), self.driver.version())
-    }
-
-    fn open(&self, number: usize, icvs: device::gpu::Icvs) -> Result<Box<dyn Device>> {
-        let context = Context::open(self.driver, number)?;
-        if let Some(ptx) = Driver::ptx() {
-            stray::watch_for_device_addresses(number, "ptx", ptx.addresses(context.card));
-        }
-        let traits = Traits {
-            name: self.driver.name(context.card),
-            vendor: c"Nvidia".into(),
-            driver: CString::new(self.driver.version()).unwrap_or_default(),
-            uid: self.driver.uid(context.card),
-            layout: if context.inspector.is_some() { Layout::Guarded } else { Layout::Packed },
-            shares_host_memory: images::requirements().shared_memory(),
-            is_exclusive: false,
-        };
-        Ok(Box::new(Gpu { shared: Arc::new(Shared::new(context, icvs)), traits }))
-    }
+    let traits = Traits {
+        name: driver.name(context.card),
+        vendor: c"Nvidia".into(),
+        driver: CString::new(driver.version()).unwrap_or_default(),
+        uid: driver.uid(context.card),
+        layout: if context.inspector.is_some() { Layout::Guarded } else { Layout::Packed },
+        shares_host_memory: images::requirements().shared_memory(),
+        has_streams: true,
+        has_events: true,
+        ..Traits::default()
+    };
+    Ok(Box::new(Gpu { shared: Arc::new(Shared::new(context, icvs)), traits }))
 }
 
 struct Gpu {
@@ -113,7 +100,9 @@ impl Device for Gpu {
     }
 
     fn allocate(&self, len: u64) -> Result<Option<DeviceAddr>> {
-        self.shared.context.allocate_for_data(len)
+        // A checker wants what the program maps or allocates to be guarded.
+        let context = self.shared.context;
+        context.allocate_with(context.inspector.map_or(context.driver.cuMemAlloc_v2, |ptx| ptx.AllocateWatchable), len)
     }
 
     fn release(&self, block: Block) {
@@ -126,7 +115,10 @@ impl Device for Gpu {
     }
 
     fn memory_use(&self) -> Result<MemoryUse> {
-        self.shared.context.memory_use()
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: both outlive the call.
+        unsafe { call!(self.shared.context.enter()?, cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok(MemoryUse { total: total as u64, free: free as u64 })
     }
 
     fn new_stream(&self) -> Result<Box<dyn Stream>> {
@@ -156,7 +148,9 @@ impl Device for Gpu {
     }
 
     fn has_shut_down(&self) -> bool {
-        self.shared.context.has_shut_down() || self.was_reset()
+        // SAFETY: the handle outlives the call.
+        let status = unsafe { (self.shared.context.driver.cuCtxGetCurrent)(&mut Handle::default()) };
+        status == Status::DEINITIALIZED || self.was_reset()
     }
 
     fn was_reset(&self) -> bool {
@@ -172,19 +166,8 @@ impl Device for Gpu {
         self.shared.context.keep_current()
     }
 
-    /// The driver takes everything back when the process ends, and may have done so already.
-    fn close(&self) {}
-
     fn inspector(&self) -> Option<&dyn Inspect> {
         self.shared.context.inspector.map(|ptx| ptx as _)
-    }
-
-    fn has_streams(&self) -> bool {
-        true
-    }
-
-    fn has_events(&self) -> bool {
-        true
     }
 
     unsafe fn interop(&self, wants_stream: bool, preferences: HostAddr) -> Result<Option<Box<dyn interop::Foreign>>> {
@@ -197,7 +180,12 @@ impl Device for Gpu {
     }
 
     fn allocate_managed(&self, len: usize) -> Option<HostAddr> {
-        self.shared.context.allocate_managed(len)
+        const ATTACH_GLOBAL: u32 = 1;
+        let mut addr = 0;
+        // SAFETY: `addr` outlives the call.
+        unsafe { call!(self.shared.context.enter().ok()?, cuMemAllocManaged(&mut addr, len.max(1), ATTACH_GLOBAL)) }
+            .ok()?;
+        Some(DeviceAddr(addr).untranslated())
     }
 
     fn release_managed(&self, addr: HostAddr) {

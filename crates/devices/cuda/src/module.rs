@@ -206,9 +206,8 @@ impl Module {
         };
         let images = members.into_iter().map(load).collect::<Result<Vec<_>>>()?;
         if let Some((variable, _)) = mailbox_variable {
-            let (on_device, on_host): (Vec<_>, Vec<_>) =
-                images.iter().flat_map(|image| image.reverse.iter().copied()).unzip();
-            let mailbox = Arc::new(Mailbox::new(context, gpu::reverse_table(&on_device, &on_host))?);
+            let regions = gpu::reverse_table(images.iter().flat_map(|image| image.reverse.iter().copied()));
+            let mailbox = Arc::new(Mailbox::new(context, regions)?);
             stream.write(variable, &module.mailbox.get_or_init(|| mailbox).address().0.to_ne_bytes())?;
         }
         Ok(images)
@@ -320,10 +319,8 @@ impl LoadedImage {
         let mut words = vec![[0; 8]; count];
         if count > 0 {
             let table = self.global(name)?.filter(|&(_, len)| len == 8 * count);
-            stream.read(
-                table.ok_or_else(|| gpu::mismatch(format_args!("{name:?} differs")))?.0,
-                words.as_flattened_mut(),
-            )?;
+            let (table, _) = table.ok_or_else(|| gpu::mismatch(format_args!("{name:?} differs")))?;
+            stream.read(table, words.as_flattened_mut())?;
         }
         Ok(words.into_iter().map(|word| DeviceAddr(u64::from_ne_bytes(word))).collect())
     }

@@ -4,12 +4,11 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use device::{Error, Host, Result, ReverseRequest, gpu};
-use map::{DeviceAddr, HostAddr};
+use device::{Host, Result, ReverseRequest, Transfer, gpu};
+use map::DeviceAddr;
 use sys::host_memory;
 
 use crate::context::Context;
-use crate::staging::StagingStream;
 
 #[repr(C)]
 struct Request {
@@ -25,13 +24,13 @@ struct Request {
 /// One for each module, since the lock with which device threads take turns is the module's.
 pub struct Mailbox {
     request: &'static Request,
-    functions: Vec<(DeviceAddr, HostAddr)>,
+    functions: Box<gpu::ReverseTable>,
     /// Several host threads may be watching.
     serving: Mutex<()>,
 }
 
 impl Mailbox {
-    pub fn new(context: &Context, functions: Vec<(DeviceAddr, HostAddr)>) -> Result<Self> {
+    pub fn new(context: &Context, functions: Box<gpu::ReverseTable>) -> Result<Self> {
         let memory = context.allocate_pinned(size_of::<Request>())?;
         // SAFETY: the memory is new, and has this size.
         unsafe { host_memory::write(memory, &[0; size_of::<Request>()]) };
@@ -45,23 +44,16 @@ impl Mailbox {
 
     /// Returns whether there was a request. `side` is a stream that does not wait for the kernel.
     #[inline]
-    pub fn serve(&self, host: &dyn Host, side: &mut StagingStream) -> Result<bool> {
+    pub fn serve(&self, host: &dyn Host, side: &mut dyn Transfer) -> Result<bool> {
         let Request { function, len, addresses, sizes, kinds, .. } = self.request;
         let Some(_serving) = (function.load(Relaxed) != 0).then(|| self.serving.try_lock().ok()).flatten() else {
             return Ok(false);
         };
         let on_device @ DeviceAddr(1..) = DeviceAddr(function.load(Acquire)) else { return Ok(false) };
-        let unknown = || {
-            Error::new(format_args!(
-                "the GPU asked the host to run {on_device}, which is not one of the image's regions"
-            ))
-        };
-        let on_host = gpu::host_function(&self.functions, on_device).ok_or_else(unknown)?;
+        let on_host = gpu::host_function([&*self.functions], on_device)?;
         let [addresses, sizes, kinds] = [addresses, sizes, kinds].map(|word| DeviceAddr(word.load(Relaxed)));
-        host.serve(
-            ReverseRequest { function: on_host, len: len.load(Relaxed) as usize, addresses, sizes, kinds },
-            side,
-        )?;
+        let len = len.load(Relaxed) as usize;
+        host.serve(ReverseRequest { function: on_host, len, addresses, sizes, kinds }, side)?;
         function.store(0, Release);
         Ok(true)
     }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use device::{Error, Result};
 use map::{HostAddr, HostRange};
-use sys::{PAGE, host_memory, loaded, lock};
+use sys::{host_memory, loaded, lock};
 
 use crate::context::Context;
 use crate::driver::{Status, attribute, call};
@@ -86,8 +86,8 @@ fn pages_naming(inside: HostAddr, indirect: &[HostAddr]) -> Vec<HostRange> {
         let words = unsafe { host_memory::words(range) };
         let is_function = |word: &HostAddr| functions.binary_search(word).is_ok();
         let [first, last] = [words.iter().position(is_function)?, words.iter().rposition(is_function)?]
-            .map(|index| range.start.0 + 8 * index);
-        Some(HostRange::between(HostAddr(first & !(PAGE - 1)), HostAddr((last + 8).next_multiple_of(PAGE))))
+            .map(|index| range.start.plus(8 * index));
+        Some(HostRange::between(first, last.plus(8)).whole_pages())
     };
     object.segments(libc::PT_LOAD).map(constant).filter_map(pages).collect()
 }

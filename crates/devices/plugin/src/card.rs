@@ -38,11 +38,13 @@ pub struct Card {
 /// A kernel's name and the dimensions that the compiler has fixed, which only an nvptx image gives away.
 type Description = (&'static CStr, [u32; 3]);
 
+type Region = (HostAddr, Kernel, Option<Description>);
+
 struct Loaded {
     image: Arc<Image>,
-    kernels: Vec<(HostAddr, Kernel, Option<Description>)>,
+    kernels: Vec<Region>,
     variables: Vec<HostRange>,
-    reverse: Vec<(DeviceAddr, HostAddr)>,
+    reverse: Box<gpu::ReverseTable>,
     /// Where the ICVs are, if device code may change them.
     changing_icvs: Option<DeviceAddr>,
 }
@@ -65,8 +67,12 @@ impl Card {
         Ok(self.plugin)
     }
 
-    pub fn host_function(&self, function: DeviceAddr) -> Option<HostAddr> {
-        lock(&self.loaded).iter().find_map(|loaded| gpu::host_function(&loaded.reverse, function))
+    pub fn host_function(&self, function: DeviceAddr) -> Result<HostAddr> {
+        gpu::host_function(lock(&self.loaded).iter().map(|loaded| &*loaded.reverse), function)
+    }
+
+    fn region(&self, is_it: impl Fn(&Region) -> bool) -> Option<Region> {
+        lock(&self.loaded).iter().flat_map(|loaded| &loaded.kernels).copied().find(is_it)
     }
 
     pub fn changing_icvs(&self, kernel: Kernel) -> Option<DeviceAddr> {
@@ -88,17 +94,10 @@ impl Card {
         let wants_reverse = if images::requirements().reverse_offload() { &raw mut reverse } else { null_mut() };
         let indirect: Vec<usize> = tables.indirect.iter().map(|function| function.0).collect();
         let indirect = if indirect.is_empty() { null() } else { indirect.as_ptr() };
+        let (plugin, data) = (self.attach()?, image.data.as_ptr());
         // SAFETY: the image is registered, and the plugin fills in the two pointers.
-        let loaded = unsafe {
-            (self.attach()?.load_image)(
-                self.number,
-                image.version,
-                image.data.as_ptr(),
-                &mut pairs,
-                wants_reverse,
-                indirect,
-            )
-        };
+        let loaded =
+            unsafe { (plugin.load_image)(self.number, image.version, data, &mut pairs, wants_reverse, indirect) };
         check("loading an image", loaded >= 0)?;
         if loaded as usize != count {
             return Err(gpu::mismatch("they have different numbers of regions or variables"));
@@ -123,7 +122,7 @@ impl Card {
                 .map(|index| (tables.functions[index], Kernel(pairs[index].0.0), described(index)))
                 .collect(),
             variables: variables.iter().map(|variable| variable.host).collect(),
-            reverse: gpu::reverse_table(&reverse, &tables.functions),
+            reverse: gpu::reverse_table(reverse.into_iter().zip(tables.functions)),
             changing_icvs: icvs.map(|(addr, _)| addr).filter(|_| parts.as_ref().is_none_or(Nvptx::sets_team_icvs)),
             image: image.clone(),
         });
@@ -148,7 +147,7 @@ pub struct PluginDevice {
 }
 
 impl PluginDevice {
-    pub fn open(plugin: &'static Plugin, machine: i32, number: usize, icvs: Icvs) -> Result<Self> {
+    pub fn open(plugin: &'static Plugin, machine: i32, number: usize, icvs: Icvs) -> Result<Box<dyn Device>> {
         let (number, required) = (number as c_int, images::requirements());
         // SAFETY: the number is that of one of the plugin's devices, and each text is null or a string.
         unsafe {
@@ -166,11 +165,13 @@ impl PluginDevice {
                 layout: Layout::Packed,
                 shares_host_memory: required.shared_memory(),
                 is_exclusive: required.reverse_offload(),
+                has_streams: plugin.openacc_cuda_get_stream.is_some(),
+                ..Traits::default()
             };
             let thread_data = HostAddr::of((plugin.openacc_create_thread_data)(number));
             ATTACHED.set(None);
             let card = Arc::new(Card { plugin, number, icvs, scratch, thread_data, loaded: Mutex::default() });
-            Ok(Self { card, machine, tracker: ImageTracker::default(), traits })
+            Ok(Box::new(Self { card, machine, tracker: ImageTracker::default(), traits }))
         }
     }
 }
@@ -201,7 +202,7 @@ impl Device for PluginDevice {
     }
 
     fn new_stream(&self) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(PluginStream::new(self.card.clone())))
+        Ok(Box::new(PluginStream::new(self.card.clone(), HostAddr::NULL)))
     }
 
     fn images_changed(&self) -> bool {
@@ -231,23 +232,14 @@ impl Device for PluginDevice {
     }
 
     fn kernel(&self, function: HostAddr) -> Result<Option<Kernel>> {
-        let kernel = lock(&self.card.loaded)
-            .iter()
-            .flat_map(|loaded| &loaded.kernels)
-            .find(|it| it.0 == function)
-            .map(|it| it.1);
+        let kernel = self.card.region(|region| region.0 == function).map(|region| region.1);
         // SAFETY: the kernel is one that the plugin has loaded.
         Ok(kernel.filter(|kernel| self.card.plugin.can_run.is_none_or(|can_run| unsafe { can_run(kernel.0) })))
     }
 
     /// The plugin does not say what it makes of the dimensions that are left open.
     fn describe_launch(&self, kernel: Kernel, asked: [u32; 3]) -> (Option<&CStr>, [u32; 3]) {
-        let described = lock(&self.card.loaded)
-            .iter()
-            .flat_map(|loaded| &loaded.kernels)
-            .find(|it| it.1 == kernel)
-            .and_then(|it| it.2);
-        let (name, fixed) = described.unzip();
+        let (name, fixed) = self.card.region(|region| region.1 == kernel).and_then(|region| region.2).unzip();
         let fixed = fixed.unwrap_or_default();
         (name, std::array::from_fn(|axis| if fixed[axis] > 0 { fixed[axis] } else { asked[axis].max(1) }))
     }
@@ -263,13 +255,6 @@ impl Device for PluginDevice {
         true
     }
 
-    /// The system takes everything back.
-    fn close(&self) {}
-
-    fn make_current(&self) -> Result<()> {
-        self.keep_current()
-    }
-
     fn keep_current(&self) -> Result<()> {
         self.card.attach().map(drop)
     }
@@ -280,10 +265,6 @@ impl Device for PluginDevice {
             return unsafe { device::interop::for_cuda(self, self.card.number as usize, wants_stream, preferences) };
         }
         PluginInterop::create(self.card.attach()?, self.card.number, wants_stream, preferences)
-    }
-
-    fn has_streams(&self) -> bool {
-        self.card.plugin.openacc_cuda_get_stream.is_some()
     }
 
     fn native(&self) -> Option<Native> {
@@ -303,12 +284,10 @@ impl Device for PluginDevice {
     }
 
     fn release_managed(&self, addr: HostAddr) {
-        // SAFETY: the address came from `allocate_managed`.
-        self.card
-            .attach()
-            .ok()
-            .and_then(|plugin| plugin.managed_free)
-            .map(|free| unsafe { free(self.card.number, addr.as_ptr()) });
+        if let Some(free) = self.card.attach().ok().and_then(|plugin| plugin.managed_free) {
+            // SAFETY: the address came from `allocate_managed`.
+            unsafe { free(self.card.number, addr.as_ptr()) };
+        }
     }
 
     fn allocate_pinned(&self, len: usize) -> Option<HostAddr> {

@@ -10,7 +10,7 @@ mod stream;
 
 use std::ffi::{CStr, c_int, c_uint};
 
-use device::{Backend, Device, DeviceType, Provider, Result, images};
+use device::{Backend, DeviceType, Provider, images};
 use sys::library::Library;
 
 use api::Plugin;
@@ -26,7 +26,7 @@ const PLUGINS: [(&str, i32, DeviceType); 2] =
     [("gcn", images::GCN, DeviceType::RADEON), ("nvptx", images::NVPTX, DeviceType::NVIDIA)];
 
 /// Takes the first plugin that has a device, among those for which the program has an image if it has any.
-fn probe() -> std::result::Result<Box<dyn Backend>, String> {
+fn probe() -> Result<Backend, String> {
     if events::needs(events::Needs::GUARD_PAGES) {
         return Err("the checker cannot see into a plugin's device: use `--device ptx` or the twin".into());
     }
@@ -34,10 +34,8 @@ fn probe() -> std::result::Result<Box<dyn Backend>, String> {
     let has_any_image = PLUGINS.iter().any(|&(_, machine, _)| has_image(machine));
     let mut reasons = Vec::new();
     for (name, machine, vendor) in PLUGINS.into_iter().filter(|&(_, machine, _)| has_image(machine) || !has_any_image) {
-        match Plugin::open(name)
-            .and_then(|plugin| Ok(Devices { count: count_devices(plugin, vendor)?, plugin, machine, vendor }))
-        {
-            Ok(devices) => return Ok(Box::new(devices)),
+        match backend(name, machine, vendor) {
+            Ok(backend) => return Ok(backend),
             Err(why) => reasons.push(format!("{name}: {why}")),
         }
     }
@@ -45,7 +43,7 @@ fn probe() -> std::result::Result<Box<dyn Backend>, String> {
 }
 
 /// Starts the vendor's driver before the plugin does, because the plugin ends the process if that fails.
-fn start_driver(vendor: DeviceType) -> std::result::Result<(), String> {
+fn start_driver(vendor: DeviceType) -> Result<(), String> {
     let (file, start) = match vendor {
         DeviceType::RADEON => {
             (std::env::var_os("HSA_RUNTIME_LIB").unwrap_or_else(|| "libhsa-runtime64.so.1".into()), "hsa_init")
@@ -68,7 +66,7 @@ fn start_driver(vendor: DeviceType) -> std::result::Result<(), String> {
     }
 }
 
-fn count_devices(plugin: &Plugin, vendor: DeviceType) -> std::result::Result<usize, String> {
+fn count_devices(plugin: &Plugin, vendor: DeviceType) -> Result<usize, String> {
     start_driver(vendor)?;
     let required = images::requirements();
     // SAFETY: takes only a number.
@@ -81,29 +79,12 @@ fn count_devices(plugin: &Plugin, vendor: DeviceType) -> std::result::Result<usi
     }
 }
 
-#[derive(Clone, Copy)]
-struct Devices {
-    plugin: &'static Plugin,
-    machine: i32,
-    vendor: DeviceType,
-    count: usize,
-}
-
-impl Backend for Devices {
-    fn device_type(&self) -> DeviceType {
-        self.vendor
-    }
-
-    fn count(&self) -> usize {
-        self.count
-    }
-
-    fn describe(&self) -> String {
-        // SAFETY: a plugin's name is a string that stays.
-        format!("through GCC's {} plugin", unsafe { CStr::from_ptr((self.plugin.get_name)()) }.to_string_lossy())
-    }
-
-    fn open(&self, number: usize, icvs: device::gpu::Icvs) -> Result<Box<dyn Device>> {
-        Ok(Box::new(card::PluginDevice::open(self.plugin, self.machine, number, icvs)?))
-    }
+fn backend(name: &str, machine: i32, vendor: DeviceType) -> Result<Backend, String> {
+    let plugin = Plugin::open(name)?;
+    let count = count_devices(plugin, vendor)?;
+    // SAFETY: a plugin's name is a string that stays.
+    let name = unsafe { CStr::from_ptr((plugin.get_name)()) }.to_string_lossy();
+    let describe = Box::new(move || format!("through GCC's {name} plugin"));
+    let open = Box::new(move |number, icvs| card::PluginDevice::open(plugin, machine, number, icvs));
+    Ok(Backend { device_type: vendor, count, describe, open })
 }

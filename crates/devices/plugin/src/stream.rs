@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use device::gpu::Icvs;
-use device::{Error, Geometry, Host, Launch, Result, ReverseRequest, Stream, Transfer};
+use device::{Geometry, Host, Launch, Result, ReverseRequest, Stream, Transfer};
 use map::{DeviceAddr, HostAddr, HostRange};
 use sys::host_memory;
 
@@ -25,11 +25,7 @@ pub struct PluginStream {
 }
 
 impl PluginStream {
-    pub fn new(card: Arc<Card>) -> Self {
-        Self::on_queue(card, HostAddr::NULL)
-    }
-
-    fn on_queue(card: Arc<Card>, queue: HostAddr) -> Self {
+    pub fn new(card: Arc<Card>, queue: HostAddr) -> Self {
         Self { card, queue, staged: Vec::new() }
     }
 
@@ -42,13 +38,8 @@ impl PluginStream {
         let list = [TEAMS_FOLLOW, teams as isize, THREAD_LIMIT_FOLLOWS, threads as isize, 0];
         let (card, plugin) = (&self.card, self.card.attach()?);
         let server = |on_device: DeviceAddr, request: ReverseRequest, queue: Pointer| {
-            let unknown = || {
-                Error::new(format_args!(
-                    "the GPU asked the host to run {on_device}, which is not one of the image's regions"
-                ))
-            };
-            let function = card.host_function(on_device).ok_or_else(unknown)?;
-            host.serve(ReverseRequest { function, ..request }, &mut Self::on_queue(card.clone(), HostAddr::of(queue)))
+            let function = card.host_function(on_device)?;
+            host.serve(ReverseRequest { function, ..request }, &mut Self::new(card.clone(), HostAddr::of(queue)))
         };
         // SAFETY: the kernel is one that the plugin has loaded, and the list ends in a zero.
         callbacks::serving(&server, || unsafe {
@@ -136,31 +127,24 @@ impl Stream for PluginStream {
     }
 
     fn launch(&mut self, launch: Launch, host: &dyn Host) -> Result<()> {
-        let async_exec = self.card.attach()?.openacc_async_exec.filter(|_| !self.queue.is_null());
-        if let (Geometry::OpenAcc(mut dimensions), Some(exec)) = (launch.geometry, async_exec) {
-            let (kernel, arguments, queue) = (launch.kernel.0, launch.arguments.0, self.queue.as_ptr());
-            // SAFETY: as below, and the queue is the plugin's.
-            unsafe { exec(kernel, 0, null_mut(), arguments, &mut dimensions, null_mut(), queue) };
-            return Ok(());
-        }
-        self.finish()?;
-        match launch.geometry {
-            Geometry::OpenMp { teams, thread_limit } => self.run_teams(launch, (teams, thread_limit), host),
-            Geometry::OpenAcc(mut dimensions) => {
-                // SAFETY: the kernel is one that the plugin has loaded. GPU plugins ignore the host's arrays.
-                unsafe {
-                    (self.card.attach()?.openacc_exec)(
-                        launch.kernel.0,
-                        0,
-                        null_mut(),
-                        launch.arguments.0,
-                        &mut dimensions,
-                        null_mut(),
-                    )
-                };
-                Ok(())
+        let (plugin, kernel, arguments) = (self.card.attach()?, launch.kernel.0, launch.arguments.0);
+        let mut dimensions = match launch.geometry {
+            Geometry::OpenAcc(dimensions) => dimensions,
+            Geometry::OpenMp { teams, thread_limit } => {
+                return self.finish().and_then(|()| self.run_teams(launch, (teams, thread_limit), host));
+            }
+        };
+        // SAFETY: the kernel and the queue are the plugin's. GPU plugins ignore the host's arrays.
+        unsafe {
+            match plugin.openacc_async_exec.filter(|_| !self.queue.is_null()) {
+                Some(exec) => exec(kernel, 0, null_mut(), arguments, &mut dimensions, null_mut(), self.queue.as_ptr()),
+                None => {
+                    self.finish()?;
+                    (plugin.openacc_exec)(kernel, 0, null_mut(), arguments, &mut dimensions, null_mut());
+                }
             }
         }
+        Ok(())
     }
 
     fn native_stream(&mut self) -> Result<Option<*mut c_void>> {

@@ -26,8 +26,11 @@ impl DeviceIcv {
             .unwrap_or_else(|| (self.initial)(settings::get()))
     }
 
-    pub fn set(&self, value: u32) {
-        self.value.store(value, Relaxed);
+    /// A negative value is ignored.
+    pub fn set(&self, value: i32) {
+        if let Ok(value) = value.try_into() {
+            self.value.store(value, Relaxed);
+        }
     }
 
     /// A clause wins over the ICV. Both are 0 when absent.

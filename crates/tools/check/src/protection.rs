@@ -11,11 +11,6 @@ pub const ALL_MEMORY: HostRange = HostRange { start: HostAddr::NULL, len: usize:
 /// The bytes below and above a thread pointer that hold thread-local data, which the kernel and signal handlers use.
 const AROUND_THREAD_POINTER: (usize, usize) = (2 * PAGE, PAGE);
 
-fn whole_pages(range: HostRange) -> HostRange {
-    let [start, end] = [range.start.0, range.end().0.saturating_add(PAGE - 1)].map(|it| HostAddr(it & !(PAGE - 1)));
-    HostRange::between(start, end)
-}
-
 impl Checker {
     pub fn stop_watching_host(&mut self) {
         self.exempt(ALL_MEMORY);
@@ -43,20 +38,20 @@ impl Checker {
         let runs = self.areas.iter().flat_map(move |area| {
             area.runs(Side::Host, area.pages_in(Side::Host, pages.start.0, pages.len).unwrap_or_default())
         });
-        let pending = self.host.pending.iter().map(move |pending| whole_pages(pending.host).intersection(pages));
+        let pending = self.host.pending.iter().map(move |pending| pending.host.whole_pages().intersection(pages));
         let watched = runs.filter_map(|(start, len, is_watched)| is_watched.then_some(HostAddr(start).span(len)));
         watched.chain(pending).filter(|range| !range.is_empty())
     }
 
     /// Protects the watched pages of `range`, and makes the others writable. So `range` must be mapped data.
     pub fn protect_host(&self, range: HostRange) {
-        let pages = whole_pages(range);
+        let pages = range.whole_pages();
         if !self.host.is_watched || range.is_empty() {
             return;
         }
         let mut is_protected = vec![false; pages.len / PAGE];
         let mut set = |range: HostRange, value| {
-            let range = whole_pages(range).intersection(pages);
+            let range = range.whole_pages().intersection(pages);
             if !range.is_empty() {
                 is_protected[range.start.offset_from(pages.start) / PAGE..][..range.len / PAGE].fill(value);
             }
@@ -74,7 +69,7 @@ impl Checker {
 
     /// Updates only the watched pages, so `range` may be any memory.
     fn reprotect(&self, range: HostRange) {
-        self.watched_in(whole_pages(range)).for_each(|part| self.protect_host(part));
+        self.watched_in(range.whole_pages()).for_each(|part| self.protect_host(part));
     }
 
     pub fn exempt(&mut self, range: HostRange) {
@@ -91,7 +86,7 @@ impl Checker {
     }
 
     pub fn unwatch_host_pages(&mut self, range: HostRange) {
-        let pages = whole_pages(range);
+        let pages = range.whole_pages();
         let watched: Vec<HostRange> = self.watched_in(pages).collect();
         for area in self.areas.iter_mut().filter(|_| !watched.is_empty()) {
             for page in area.pages_in(Side::Host, pages.start.0, pages.len).unwrap_or_default() {

@@ -2,19 +2,10 @@
 
 use std::ffi::{c_char, c_int};
 
-/// Exports functions of the current module under their own names.
-///
-/// `export!("GOMP_1.0": a, b)` gives them a default version. `export!(f as "name@OMP_1.0")` spells the symbol out, for
-/// an older version or a second name.
+/// Exports a function of the current module under versioned symbols: `"name@@OMP_3.0"` is a default version, and
+/// `"name@OMP_1.0"` an older one.
 #[macro_export]
 macro_rules! export {
-    ($version:literal: $($function:ident),+ $(,)?) => {
-        $(std::arch::global_asm!(
-            ".globl {function}",
-            concat!(".symver {function}, ", stringify!($function), "@@", $version),
-            function = sym $function,
-        );)+
-    };
     ($function:ident as $($symbol:expr),+ $(,)?) => {
         std::arch::global_asm!(
             ".globl {function}",

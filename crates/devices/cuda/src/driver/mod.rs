@@ -186,9 +186,9 @@ sys::function_table! {
         cuEventRecord: fn(Handle, Handle) -> Status;
         /// Returns at once. The stream waits for the event's record as it is at this call.
         cuStreamWaitEvent: fn(Handle, Handle, c_uint) -> Status;
-        /// Returns at once, and streams that wait for the event go on doing so.
         /// Fails with `NOT_READY` until both events have been reached.
         cuEventElapsedTime: fn(*mut f32, Handle, Handle) -> Status;
+        /// Returns at once, and streams that wait for the event go on doing so.
         cuEventDestroy_v2: fn(Handle) -> Status;
     } optional {
         /// From CUDA 11.4 on. It tells the instances of a partitioned card apart.

@@ -68,18 +68,12 @@ fn serve(handover: Handover, runtime: &'static Runtime) -> c_int {
 }
 
 fn map_memory(handover: Handover) -> Option<&'static Control> {
-    let (base, flags) = (handover.base as *mut libc::c_void, libc::MAP_SHARED | libc::MAP_FIXED_NOREPLACE);
+    let (base, len, file) = (handover.base as *mut libc::c_void, handover.len as usize, handover.memory_fd as c_int);
+    let flags = libc::MAP_SHARED | libc::MAP_FIXED_NOREPLACE;
     // SAFETY: the flag keeps existing mappings safe. The file starts with a `Control`, and is never unmapped.
     unsafe {
-        let start = libc::mmap(
-            base,
-            handover.len as usize,
-            libc::PROT_READ | libc::PROT_WRITE,
-            flags,
-            handover.memory_fd as c_int,
-            0,
-        );
-        libc::madvise(start, handover.len as usize, libc::MADV_DONTDUMP);
+        let start = libc::mmap(base, len, libc::PROT_READ | libc::PROT_WRITE, flags, file, 0);
+        libc::madvise(start, len, libc::MADV_DONTDUMP);
         (start == base).then(|| &*start.cast())
     }
 }

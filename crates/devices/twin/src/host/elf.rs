@@ -1,9 +1,5 @@
 //! What the twin needs to know about one of the host's objects: from its file, and from its unwinding table.
 
-use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::path::Path;
-
 use gimli::{BaseAddresses, EhFrameHdr, NativeEndian};
 use map::{HostAddr, HostRange};
 use object::elf::FileHeader64;
@@ -27,21 +23,6 @@ pub struct Sections {
 
 impl Sections {
     /// Sections are not loaded as such, so their table has to come from the file.
-    pub fn read(path: &Path, bias: usize) -> Option<Self> {
-        let file = File::open(path).ok()?;
-        let len = file.metadata().ok()?.len() as usize;
-        // SAFETY: a private mapping of a file that the loader has mapped too, used only until it is unmapped here.
-        unsafe {
-            let start = libc::mmap(std::ptr::null_mut(), len, libc::PROT_READ, libc::MAP_PRIVATE, file.as_raw_fd(), 0);
-            if start == libc::MAP_FAILED {
-                return None;
-            }
-            let sections = Self::parse(std::slice::from_raw_parts(start.cast(), len), bias);
-            libc::munmap(start, len);
-            sections
-        }
-    }
-
     pub fn parse(file: &[u8], bias: usize) -> Option<Self> {
         let table = FileHeader64::<Little>::parse(file).ok()?.sections(Little, file).ok()?;
         let find = |name: &str| {

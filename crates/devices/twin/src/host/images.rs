@@ -122,8 +122,8 @@ fn to_twin(known: &[HostObject], addr: HostAddr) -> Option<DeviceAddr> {
 
 fn pair(known: &mut Vec<HostObject>, object: Object, stream: &mut TwinStream) -> Result<Option<NewImage>> {
     let path = object.path().unwrap_or_default();
-    let is_runtime = sys::source::is_runtime(&path);
-    let sections = if is_runtime { None } else { Sections::read(&path, object.bias) }.unwrap_or_default();
+    let file = if sys::source::is_runtime(&path) { None } else { sys::elf::contents(&path) };
+    let sections = file.and_then(|file| Sections::parse(&file, object.bias)).unwrap_or_default();
     let tables = tables_of(&object, &path, &sections);
     let is_image = sections.has_regions || !tables.variables.is_empty() || !tables.indirect.is_empty();
     let mut new = HostObject {
@@ -181,13 +181,8 @@ fn initialise(known: &mut [HostObject], image: NewImage, stream: &mut TwinStream
     tables.variables.dedup_by_key(|variable| variable.host.start);
     let placed = tables.variables.iter().filter_map(|variable| {
         let own = to_twin(known, variable.host.start)?;
-        Some((
-            Variable {
-                host: variable.host,
-                storage: if variable.is_link { Storage::LinkAt(own) } else { Storage::At(own) },
-            },
-            own,
-        ))
+        let storage = if variable.is_link { Storage::LinkAt(own) } else { Storage::At(own) };
+        Some((Variable { host: variable.host, storage }, own))
     });
     let (variables, addresses): (Vec<Variable>, Vec<DeviceAddr>) = placed.unzip();
     let ranges: Vec<HostRange> = variables.iter().map(|variable| variable.host).collect();

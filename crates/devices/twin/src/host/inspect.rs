@@ -42,13 +42,8 @@ struct Blocks {
 impl Inspector {
     pub fn new(process: &Process) -> io::Result<Self> {
         let (applying, pending, blocks, prefers_one_thread) = Default::default();
-        let this = Self {
-            private_memory: super::files::above_streams(File::open(format!("/proc/{}/mem", process.pids.twin))?)?,
-            applying,
-            pending,
-            blocks,
-            prefers_one_thread,
-        };
+        let private_memory = super::files::above_streams(File::open(format!("/proc/{}/mem", process.pids.twin))?)?;
+        let this = Self { private_memory, applying, pending, blocks, prefers_one_thread };
         this.protect(process.memory.data(), true);
         Ok(this)
     }
@@ -100,7 +95,7 @@ impl Inspect for Process {
         let outside = |inspector: &Inspector, into| {
             sys::raw::read_memory(inspector.private_memory.as_raw_fd(), from.0 as usize, into)
         };
-        match self.memory.window_on(from, into.len()) {
+        match self.memory.window().on(from, into.len()) {
             Some(window) => {
                 // SAFETY: the window holds all of these bytes.
                 unsafe { host_memory::read(window, into) };
@@ -111,11 +106,10 @@ impl Inspect for Process {
     }
 
     fn poke(&self, to: DeviceAddr, bytes: &[u8]) {
-        // SAFETY: the window holds all of these bytes.
-        self.memory
-            .window_on(to, bytes.len())
-            .into_iter()
-            .for_each(|window| unsafe { host_memory::write(window, bytes) });
+        if let Some(window) = self.memory.window().on(to, bytes.len()) {
+            // SAFETY: the window holds all of these bytes.
+            unsafe { host_memory::write(window, bytes) };
+        }
     }
 
     fn watch(&self, first_page: DeviceAddr, len: usize, is_on: bool) {

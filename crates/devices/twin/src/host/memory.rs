@@ -91,12 +91,6 @@ impl Memory {
         self.base.untranslated().span(self.window.len)
     }
 
-    /// The host's way to `len` bytes of the twin's, if they lie in the file.
-    #[inline]
-    pub fn window_on(&self, addr: DeviceAddr, len: usize) -> Option<HostAddr> {
-        self.window().on(addr, len)
-    }
-
     #[inline]
     pub fn window(&self) -> Window {
         Window { base: self.base, host: self.window }
@@ -122,7 +116,7 @@ impl Memory {
 
     /// Gives a block's pages back to the system.
     pub fn discard(&self, block: Block) {
-        if let Some(pages) = self.window_on(block.base, block.len as usize) {
+        if let Some(pages) = self.window().on(block.base, block.len as usize) {
             // SAFETY: nothing uses them any more.
             unsafe { libc::madvise(pages.as_ptr(), block.len as usize, libc::MADV_REMOVE) };
         }

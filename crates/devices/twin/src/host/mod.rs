@@ -18,9 +18,7 @@ mod stream;
 use std::ffi::CString;
 use std::sync::Arc;
 
-use device::{
-    Backend, Device, DeviceType, ImageChange, Kernel, Layout, MemoryUse, Provider, Result, Stream, Traits, Window,
-};
+use device::{Backend, Device, DeviceType, ImageChange, Kernel, Layout, MemoryUse, Provider, Result, Stream, Traits};
 use events::Inspect;
 use map::{Block, DeviceAddr, HostAddr};
 
@@ -31,7 +29,7 @@ pub const PROVIDER: Provider = Provider { names: &["twin"], machines: &[], is_li
 /// Each twin's addresses have a zone of their own.
 const MOST_TWINS: usize = 16;
 
-fn probe() -> std::result::Result<Box<dyn Backend>, String> {
+fn probe() -> std::result::Result<Backend, String> {
     let required = device::images::requirements();
     if required.shared_memory() {
         return Err(format!("its memory is separate, and the program requires {required}"));
@@ -41,45 +39,29 @@ fn probe() -> std::result::Result<Box<dyn Backend>, String> {
         return Err("a program that runs with raised privileges cannot be started a second time".into());
     }
     let parse = |text: &str| text.parse().ok().filter(|count| (1..=MOST_TWINS).contains(count));
-    Ok(Box::new(Twins { count: sys::env::setting("FERRY_DEVICES", parse).unwrap_or(1) }))
+    let count = sys::env::setting("FERRY_DEVICES", parse).unwrap_or(1);
+    let open = Box::new(move |number, _| open(number, count));
+    Ok(Backend { device_type: DeviceType::NOT_HOST, count, describe: Box::new(describe), open })
 }
 
-struct Twins {
-    count: usize,
+fn describe() -> String {
+    format!("a second process with {} MiB of its own, on {} cores", memory::capacity() >> 20, sys::cpus::usable_cores())
 }
 
-impl Backend for Twins {
-    fn device_type(&self) -> DeviceType {
-        DeviceType::NOT_HOST
-    }
-
-    fn count(&self) -> usize {
-        self.count
-    }
-
-    fn describe(&self) -> String {
-        format!(
-            "a second process with {} MiB of its own, on {} cores",
-            memory::capacity() >> 20,
-            sys::cpus::usable_cores()
-        )
-    }
-
-    fn open(&self, number: usize, _icvs: device::gpu::Icvs) -> Result<Box<dyn Device>> {
-        let process = Arc::new(Process::start(number, self.count)?);
-        device::stray::watch_for_device_addresses(number, "twin", process.memory.device_range());
-        mpi::open_window(number, &process.memory);
-        let traits = Traits {
-            name: c"ferry twin".into(),
-            vendor: c"ferry".into(),
-            driver: CString::new(concat!("ferry ", env!("CARGO_PKG_VERSION"))).unwrap_or_default(),
-            uid: CString::new(format!("TWIN-{number}")).ok(),
-            layout: if process.inspector.is_some() { Layout::Guarded } else { Layout::LikeHost },
-            shares_host_memory: false,
-            is_exclusive: false,
-        };
-        Ok(Box::new(Twin { process, images: images::Images::default(), traits }))
-    }
+fn open(number: usize, count: usize) -> Result<Box<dyn Device>> {
+    let process = Arc::new(Process::start(number, count)?);
+    device::stray::watch_for_device_addresses(number, "twin", process.memory.device_range());
+    mpi::open_window(number, &process.memory);
+    let traits = Traits {
+        name: c"ferry twin".into(),
+        vendor: c"ferry".into(),
+        driver: CString::new(concat!("ferry ", env!("CARGO_PKG_VERSION"))).unwrap_or_default(),
+        uid: CString::new(format!("TWIN-{number}")).ok(),
+        layout: if process.inspector.is_some() { Layout::Guarded } else { Layout::LikeHost },
+        window: process.memory.window(),
+        ..Traits::default()
+    };
+    Ok(Box::new(Twin { process, images: images::Images::default(), traits }))
 }
 
 struct Twin {
@@ -112,10 +94,6 @@ impl Device for Twin {
 
     fn new_stream(&self) -> Result<Box<dyn Stream>> {
         Ok(Box::new(stream::TwinStream::new(self.process.clone())))
-    }
-
-    fn window(&self) -> Window {
-        self.process.memory.window()
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use device::stray;
+use device::{Window, stray};
 use events::Event;
 use map::HostAddr;
 use sys::loaded::{self, Object};
@@ -64,9 +64,8 @@ extern "C" fn translate(arguments: &mut [usize; 6], stub: usize) -> usize {
 }
 
 pub fn open_window(twin: usize, memory: &Memory) {
-    let start = memory.device_range().start;
-    let window = memory.window_on(start.untranslated(), 0).unwrap_or(start);
-    WINDOW_OFFSETS[twin].store(window.offset_from(start), Release);
+    let Window { base, host } = memory.window();
+    WINDOW_OFFSETS[twin].store(host.start.offset_from(base.untranslated()), Release);
 }
 
 /// The letters for the arguments of the C routine `symbol`.

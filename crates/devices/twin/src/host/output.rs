@@ -10,7 +10,8 @@ use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 
-use map::HostAddr;
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{FallocateFlags, SealFlags, fallocate, fcntl_add_seals};
 use sys::{PAGE, lock};
 
 use super::files::{self, Kept};
@@ -30,7 +31,7 @@ struct Spool {
     /// How much has been passed on.
     cursor: u64,
     /// Shows the file from the start of the cursor's page.
-    view: HostAddr,
+    view: MmapRaw,
 }
 
 impl Output {
@@ -67,17 +68,16 @@ impl Spool {
         let (file, len) = (files::in_memory(name)?, FILE_BYTES.min(limit(rustix::process::Resource::Fsize)) as u64);
         file.set_len(len)?;
         // So that the view cannot lose its pages.
-        _ = rustix::fs::fcntl_add_seals(&file, rustix::fs::SealFlags::SHRINK);
+        _ = fcntl_add_seals(&file, SealFlags::SHRINK);
         // The kernel keeps threads from writing at the same position only in a file that was opened by name.
         let file = File::options().read(true).write(true).open(format!("/proc/thread-self/fd/{}", file.as_raw_fd()))?;
-        let mut spool = Self { file: Kept::new(files::above_streams(file)?)?, len, cursor: 0, view: HostAddr(0) };
-        spool.advance(0)?;
-        Ok(spool)
+        let file = Kept::new(files::above_streams(file)?)?;
+        Ok(Self { view: view(&file, len, 0)?, file, len, cursor: 0 })
     }
 
     #[inline]
     fn has_news(&self) -> bool {
-        let next: *const [u64; POLLED_BYTES / 8] = self.view.plus(self.cursor as usize % PAGE).as_ptr();
+        let next: *const [u64; POLLED_BYTES / 8] = self.view.as_ptr().wrapping_add(self.cursor as usize % PAGE).cast();
         // SAFETY: the view goes on for a page after the cursor's. Bytes that are still arriving are seen next time.
         unsafe { next.read_unaligned() != [0; _] }
     }
@@ -102,33 +102,16 @@ impl Spool {
 
     /// Moves the cursor and the view, and frees the pages before them.
     fn advance(&mut self, cursor: u64) -> io::Result<()> {
-        let (fd, start) = (self.file.as_raw_fd(), cursor & !(PAGE as u64 - 1));
-        if start + VIEW_BYTES as u64 > self.len {
-            return Err(io::Error::other("its output has reached the limit on file size (ulimit -f)"));
-        }
-        // SAFETY: the new view lies in the file, and the old one is this spool's alone.
-        unsafe {
-            let view = libc::mmap(std::ptr::null_mut(), VIEW_BYTES, libc::PROT_READ, libc::MAP_SHARED, fd, start as _);
-            if view == libc::MAP_FAILED {
-                return Err(io::Error::last_os_error());
-            }
-            self.unmap();
-            (self.view, self.cursor) = (HostAddr::of(view), cursor);
-            libc::fallocate(fd, libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE, 0, start as _);
-        }
+        let start = cursor & !(PAGE as u64 - 1);
+        (self.view, self.cursor) = (view(&self.file, self.len, start)?, cursor);
+        _ = fallocate(self.file.get()?, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, 0, start);
         Ok(())
-    }
-
-    fn unmap(&mut self) {
-        if self.view != HostAddr(0) {
-            // SAFETY: the view is this spool's alone, and the callers replace it or drop the spool.
-            unsafe { libc::munmap(self.view.as_ptr(), VIEW_BYTES) };
-        }
     }
 }
 
-impl Drop for Spool {
-    fn drop(&mut self) {
-        self.unmap();
+fn view(file: &Kept, file_len: u64, start: u64) -> io::Result<MmapRaw> {
+    if start + VIEW_BYTES as u64 > file_len {
+        return Err(io::Error::other("its output has reached the limit on file size (ulimit -f)"));
     }
+    MmapOptions::new().offset(start).len(VIEW_BYTES).map_raw_read_only(file.as_raw_fd())
 }

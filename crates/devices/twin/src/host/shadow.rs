@@ -6,8 +6,8 @@
 use device::{Error, Result, Transfer};
 use map::{DeviceAddr, HostAddr, HostRange};
 use sys::arch::jumps::{self, FAR_JUMP_BYTES, NEAR_JUMP_BYTES};
+use sys::host_memory;
 use sys::loaded::Object;
-use sys::{PAGE, host_memory};
 
 use super::elf::Functions;
 use super::stream::TwinStream;
@@ -40,7 +40,7 @@ impl Shadow {
             if range.len > 0 && (range.len <= MOST_NEEDLESS_BYTES || !indirect.is_empty()) {
                 // lld rounds the range up past what is loaded.
                 let loaded = object.segments(libc::PT_LOAD).map(|(segment, _)| segment.intersection(range));
-                let pages = whole_pages(range);
+                let pages = range.whole_pages();
                 let mut bytes = vec![0; pages.len];
                 for part in loaded.filter(|part| !part.is_empty()) {
                     // SAFETY: the range lies in a loaded object.
@@ -70,7 +70,7 @@ impl Shadow {
     ) -> Result<()> {
         let trampolines = self.map_trampolines(object, indirect, stream)?;
         let functions = Functions::of(object);
-        let reach = |function: HostAddr| whole_pages(function.span(NEAR_JUMP_BYTES));
+        let reach = |function: HostAddr| function.span(NEAR_JUMP_BYTES).whole_pages();
         let mut index = 0;
         for run in indirect.chunk_by(|(left, _), (right, _)| reach(*right).start <= reach(*left).end()) {
             let pages = HostRange::between(reach(run[0].0).start, reach(run[run.len() - 1].0).end());
@@ -102,7 +102,7 @@ impl Shadow {
     ) -> Result<Option<HostAddr>> {
         let code: Vec<u8> = indirect.iter().flat_map(|(_, own)| jumps::far_jump(own.0)).collect();
         for step in 1..=16 {
-            let pages = whole_pages(object.extent().start.minus(step * TRAMPOLINE_SEARCH_STEP).span(code.len()));
+            let pages = object.extent().start.minus(step * TRAMPOLINE_SEARCH_STEP).span(code.len()).whole_pages();
             if self.map(pages, &code, libc::PROT_READ | libc::PROT_EXEC, stream)? {
                 return Ok(Some(pages.start));
             }
@@ -132,10 +132,6 @@ impl Shadow {
             .iter()
             .try_for_each(|pages| stream.demand(Request::Unmap { start: pages.start.0 as u64, len: pages.len as u64 }))
     }
-}
-
-fn whole_pages(range: HostRange) -> HostRange {
-    HostRange::between(HostAddr(range.start.0 & !(PAGE - 1)), HostAddr(range.end().0.next_multiple_of(PAGE)))
 }
 
 fn layouts_collide() -> Error {

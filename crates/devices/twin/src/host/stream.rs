@@ -110,7 +110,7 @@ impl Transfer for TwinStream {
             // SAFETY: the caller vouches for `from`, and the other end is in the window or the buffer.
             stray::transferring(from, || unsafe { target.copy_from(from.start.plus(done).as_ptr(), len) })
         };
-        if let Some(window) = self.process.memory.window_on(to, from.len) {
+        if let Some(window) = self.process.memory.window().on(to, from.len) {
             copy(window.as_ptr(), 0, from.len);
             return Ok(());
         }
@@ -126,7 +126,7 @@ impl Transfer for TwinStream {
             // SAFETY: as in `upload`.
             stray::transferring(to, || unsafe { source.copy_to(to.start.plus(done).as_ptr(), len) })
         };
-        if let Some(window) = self.process.memory.window_on(from, to.len) {
+        if let Some(window) = self.process.memory.window().on(from, to.len) {
             copy(window.as_ptr(), 0, to.len);
             return Ok(());
         }
@@ -151,7 +151,7 @@ impl Transfer for TwinStream {
 
 impl Stream for TwinStream {
     fn copy(&mut self, to: DeviceAddr, from: DeviceAddr, len: usize) -> Result<()> {
-        if let Some(window) = self.process.memory.window_on(from, len) {
+        if let Some(window) = self.process.memory.window().on(from, len) {
             // SAFETY: the window stays mapped.
             return unsafe { self.upload(to, window.span(len)) };
         }
@@ -192,16 +192,8 @@ impl Stream for TwinStream {
             };
             let buffer = HostAddr::of(self.mailbox()?.buffer());
             let addresses = self.process.memory.device_address(buffer);
-            host.serve(
-                ReverseRequest {
-                    function,
-                    len,
-                    addresses,
-                    sizes: addresses.plus(8 * len),
-                    kinds: addresses.plus(16 * len),
-                },
-                self,
-            )?;
+            let [sizes, kinds] = [addresses.plus(8 * len), addresses.plus(16 * len)];
+            host.serve(ReverseRequest { function, len, addresses, sizes, kinds }, self)?;
             request = Request::Resume { verdict: 0 };
         }
     }

@@ -58,14 +58,13 @@ entry_points! { "OMP_4.5":
     fn omp_get_place_proc_ids_8_(place: &i64, ids: *mut i64) {
         fill(ids, processors(narrow(*place)));
     }
-    fn omp_get_partition_place_nums(places: *mut c_int) {
+    fn omp_get_partition_place_nums | omp_get_partition_place_nums_(places: *mut c_int) {
         fill(places, affinity::partition());
     }
     fn omp_get_partition_place_nums_8_(places: *mut i64) {
         fill(places, affinity::partition());
     }
 }
-export!(omp_get_partition_place_nums as "omp_get_partition_place_nums_@@OMP_4.5");
 
 entry_points! { "OMP_5.0":
     fn omp_set_affinity_format(format: *const c_char) {

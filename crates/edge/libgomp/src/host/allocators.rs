@@ -32,7 +32,7 @@ entry_points! { "OMP_5.0.1":
     fn omp_set_default_allocator_(allocator: &usize) {
         omp_set_default_allocator(*allocator);
     }
-    fn omp_get_default_allocator() -> usize {
+    fn omp_get_default_allocator | omp_get_default_allocator_() -> usize {
         icv::get().allocator
     }
     fn omp_alloc(size: usize, allocator: usize) -> *mut u8 {
@@ -42,7 +42,6 @@ entry_points! { "OMP_5.0.1":
         memory::free(block);
     }
 }
-export!(omp_get_default_allocator as "omp_get_default_allocator_@@OMP_5.0.1");
 
 entry_points! { "OMP_5.0.2":
     fn omp_aligned_alloc(alignment: usize, size: usize, allocator: usize) -> *mut u8 {

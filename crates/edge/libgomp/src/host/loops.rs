@@ -66,31 +66,39 @@ unsafe fn begin_doacross(
     }
 }
 
-/// Each row gives a name, and its schedule and order. A schedule with a parameter takes a chunk size.
-macro_rules! signed_loops {
-    ($version:literal: $($name:ident => $schedule:ident $(($chunk:ident))?, $order:ident;)+) => { entry_points! { $version: $(
-        fn $name(start: i64, end: i64, step: i64, $($chunk: i64,)? first: Bound, last: Bound) -> bool {
-            let iterations = Iterations::signed(start, end, step);
-            Loop { iterations, schedule: $schedule$((positive($chunk)))?, order: $order }.begin();
-            next(first, last)
-        }
-    )+ } };
-}
+/// A row stands for four symbols: `GOMP_loop` and `GOMP_loop_ull`, each with its version, then the row's name, and then
+/// `_start` or `_next`. A schedule with a parameter takes a chunk size.
+macro_rules! loops {
+    ($($name:ident in $signed:literal, $unsigned:literal => $schedule:ident $(($chunk:ident))?, $order:ident;)+) => {$(
+        #[expect(unsafe_op_in_unsafe_fn, reason = "as in `entry_points!`")]
+        mod $name {
+            use super::*;
 
-macro_rules! unsigned_loops {
-    ($version:literal: $($name:ident => $schedule:ident $(($chunk:ident))?, $order:ident;)+) => { entry_points! { $version: $(
-        fn $name(up: bool, start: u64, end: u64, step: u64, $($chunk: u64,)? first: Bound, last: Bound) -> bool {
-            let iterations = Iterations::unsigned(up, start, end, step);
-            Loop { iterations, schedule: $schedule$(($chunk))?, order: $order }.begin();
-            next(first, last)
+            unsafe extern "C" fn signed(start: i64, end: i64, step: i64, $($chunk: i64,)? first: Bound, last: Bound) -> bool {
+                let iterations = Iterations::signed(start, end, step);
+                Loop { iterations, schedule: $schedule$((positive($chunk)))?, order: $order }.begin();
+                next(first, last)
+            }
+            unsafe extern "C" fn unsigned(up: bool, start: u64, end: u64, step: u64, $($chunk: u64,)? first: Bound, last: Bound) -> bool {
+                let iterations = Iterations::unsigned(up, start, end, step);
+                Loop { iterations, schedule: $schedule$(($chunk))?, order: $order }.begin();
+                next(first, last)
+            }
+            unsafe extern "C" fn later(first: Bound, last: Bound) -> bool {
+                next(first, last)
+            }
+            export!(signed as concat!("GOMP_loop", stringify!($name), "_start@@", $signed));
+            export!(unsigned as concat!("GOMP_loop_ull", stringify!($name), "_start@@", $unsigned));
+            export!(later as concat!("GOMP_loop", stringify!($name), "_next@@", $signed));
+            export!(later as concat!("GOMP_loop_ull", stringify!($name), "_next@@", $unsigned));
         }
-    )+ } };
+    )+};
 }
 
 /// Counts are never negative, so both types of loop variable look alike here.
 macro_rules! doacross_loops {
-    ($version:literal: $($name:ident => $schedule:ident $(($chunk:ident))?;)+) => { entry_points! { $version: $(
-        fn $name(depth: c_uint, counts: *const u64, $($chunk: u64,)? first: Bound, last: Bound) -> bool {
+    ($version:literal: $($name:ident | $unsigned:ident => $schedule:ident $(($chunk:ident))?;)+) => { entry_points! { $version: $(
+        fn $name | $unsigned(depth: c_uint, counts: *const u64, $($chunk: u64,)? first: Bound, last: Bound) -> bool {
             begin_doacross(depth, counts, $schedule$(($chunk))?, std::ptr::null_mut(), std::ptr::null_mut());
             next(first, last)
         }
@@ -113,61 +121,26 @@ macro_rules! parallel_loops {
     };
 }
 
-macro_rules! next_chunks {
-    ($version:literal: $($name:ident),+ $(,)?) => { entry_points! { $version: $(
-        fn $name(first: Bound, last: Bound) -> bool {
-            next(first, last)
-        }
-    )+ } };
-}
-
-signed_loops! { "GOMP_1.0":
-    GOMP_loop_static_start => Static(chunk), Monotonic;
-    GOMP_loop_dynamic_start => Dynamic(chunk), Monotonic;
-    GOMP_loop_guided_start => Guided(chunk), Monotonic;
-    GOMP_loop_runtime_start => Runtime, Monotonic;
-    GOMP_loop_ordered_static_start => Static(chunk), Ordered;
-    GOMP_loop_ordered_dynamic_start => Dynamic(chunk), Ordered;
-    GOMP_loop_ordered_guided_start => Guided(chunk), Ordered;
-    GOMP_loop_ordered_runtime_start => Runtime, Ordered;
-}
-signed_loops! { "GOMP_4.5":
-    GOMP_loop_nonmonotonic_dynamic_start => Dynamic(chunk), Any;
-    GOMP_loop_nonmonotonic_guided_start => Guided(chunk), Any;
-}
-signed_loops! { "GOMP_5.0":
-    GOMP_loop_nonmonotonic_runtime_start => Runtime, Any;
-    GOMP_loop_maybe_nonmonotonic_runtime_start => Runtime, Any;
-}
-
-unsigned_loops! { "GOMP_2.0":
-    GOMP_loop_ull_static_start => Static(chunk), Monotonic;
-    GOMP_loop_ull_dynamic_start => Dynamic(chunk), Monotonic;
-    GOMP_loop_ull_guided_start => Guided(chunk), Monotonic;
-    GOMP_loop_ull_runtime_start => Runtime, Monotonic;
-    GOMP_loop_ull_ordered_static_start => Static(chunk), Ordered;
-    GOMP_loop_ull_ordered_dynamic_start => Dynamic(chunk), Ordered;
-    GOMP_loop_ull_ordered_guided_start => Guided(chunk), Ordered;
-    GOMP_loop_ull_ordered_runtime_start => Runtime, Ordered;
-}
-unsigned_loops! { "GOMP_4.5":
-    GOMP_loop_ull_nonmonotonic_dynamic_start => Dynamic(chunk), Any;
-    GOMP_loop_ull_nonmonotonic_guided_start => Guided(chunk), Any;
-}
-unsigned_loops! { "GOMP_5.0":
-    GOMP_loop_ull_nonmonotonic_runtime_start => Runtime, Any;
-    GOMP_loop_ull_maybe_nonmonotonic_runtime_start => Runtime, Any;
+loops! {
+    _static in "GOMP_1.0", "GOMP_2.0" => Static(chunk), Monotonic;
+    _dynamic in "GOMP_1.0", "GOMP_2.0" => Dynamic(chunk), Monotonic;
+    _guided in "GOMP_1.0", "GOMP_2.0" => Guided(chunk), Monotonic;
+    _runtime in "GOMP_1.0", "GOMP_2.0" => Runtime, Monotonic;
+    _ordered_static in "GOMP_1.0", "GOMP_2.0" => Static(chunk), Ordered;
+    _ordered_dynamic in "GOMP_1.0", "GOMP_2.0" => Dynamic(chunk), Ordered;
+    _ordered_guided in "GOMP_1.0", "GOMP_2.0" => Guided(chunk), Ordered;
+    _ordered_runtime in "GOMP_1.0", "GOMP_2.0" => Runtime, Ordered;
+    _nonmonotonic_dynamic in "GOMP_4.5", "GOMP_4.5" => Dynamic(chunk), Any;
+    _nonmonotonic_guided in "GOMP_4.5", "GOMP_4.5" => Guided(chunk), Any;
+    _nonmonotonic_runtime in "GOMP_5.0", "GOMP_5.0" => Runtime, Any;
+    _maybe_nonmonotonic_runtime in "GOMP_5.0", "GOMP_5.0" => Runtime, Any;
 }
 
 doacross_loops! { "GOMP_4.5":
-    GOMP_loop_doacross_static_start => Static(chunk);
-    GOMP_loop_doacross_dynamic_start => Dynamic(chunk);
-    GOMP_loop_doacross_guided_start => Guided(chunk);
-    GOMP_loop_doacross_runtime_start => Runtime;
-    GOMP_loop_ull_doacross_static_start => Static(chunk);
-    GOMP_loop_ull_doacross_dynamic_start => Dynamic(chunk);
-    GOMP_loop_ull_doacross_guided_start => Guided(chunk);
-    GOMP_loop_ull_doacross_runtime_start => Runtime;
+    GOMP_loop_doacross_static_start | GOMP_loop_ull_doacross_static_start => Static(chunk);
+    GOMP_loop_doacross_dynamic_start | GOMP_loop_ull_doacross_dynamic_start => Dynamic(chunk);
+    GOMP_loop_doacross_guided_start | GOMP_loop_ull_doacross_guided_start => Guided(chunk);
+    GOMP_loop_doacross_runtime_start | GOMP_loop_ull_doacross_runtime_start => Runtime;
 }
 
 parallel_loops! { "GOMP_1.0":
@@ -189,25 +162,6 @@ parallel_loops! { "GOMP_4.5":
 parallel_loops! { "GOMP_5.0":
     GOMP_parallel_loop_nonmonotonic_runtime => Runtime, Any, run(flags);
     GOMP_parallel_loop_maybe_nonmonotonic_runtime => Runtime, Any, run(flags);
-}
-
-next_chunks! { "GOMP_1.0":
-    GOMP_loop_static_next, GOMP_loop_dynamic_next, GOMP_loop_guided_next, GOMP_loop_runtime_next,
-    GOMP_loop_ordered_static_next, GOMP_loop_ordered_dynamic_next,
-    GOMP_loop_ordered_guided_next, GOMP_loop_ordered_runtime_next,
-}
-next_chunks! { "GOMP_2.0":
-    GOMP_loop_ull_static_next, GOMP_loop_ull_dynamic_next, GOMP_loop_ull_guided_next, GOMP_loop_ull_runtime_next,
-    GOMP_loop_ull_ordered_static_next, GOMP_loop_ull_ordered_dynamic_next,
-    GOMP_loop_ull_ordered_guided_next, GOMP_loop_ull_ordered_runtime_next,
-}
-next_chunks! { "GOMP_4.5":
-    GOMP_loop_nonmonotonic_dynamic_next, GOMP_loop_nonmonotonic_guided_next,
-    GOMP_loop_ull_nonmonotonic_dynamic_next, GOMP_loop_ull_nonmonotonic_guided_next,
-}
-next_chunks! { "GOMP_5.0":
-    GOMP_loop_nonmonotonic_runtime_next, GOMP_loop_maybe_nonmonotonic_runtime_next,
-    GOMP_loop_ull_nonmonotonic_runtime_next, GOMP_loop_ull_maybe_nonmonotonic_runtime_next,
 }
 
 /// Loops that may need reductions or scratch memory. Without bounds to fill in, GCC's code divides the loop itself.
@@ -247,10 +201,10 @@ fn end_and_wait() -> bool {
 }
 
 entry_points! { "GOMP_1.0":
-    fn GOMP_loop_end() {
+    fn GOMP_loop_end | GOMP_sections_end() {
         end_and_wait();
     }
-    fn GOMP_loop_end_nowait() {
+    fn GOMP_loop_end_nowait | GOMP_sections_end_nowait() {
         workshare::end_loop();
     }
     fn GOMP_ordered_start() {
@@ -265,22 +219,13 @@ entry_points! { "GOMP_1.0":
     fn GOMP_sections_next() -> c_uint {
         next_section()
     }
-    fn GOMP_sections_end() {
-        end_and_wait();
-    }
-    fn GOMP_sections_end_nowait() {
-        workshare::end_loop();
-    }
     fn GOMP_parallel_sections_start(function: Outlined, data: Data, threads: c_uint, count: c_uint) {
         Parallel { first_loop: Some(Loop::of_sections(count)), ..parallel(function, data, threads, 0) }.begin();
     }
 }
 
 entry_points! { "GOMP_4.0":
-    fn GOMP_loop_end_cancel() -> bool {
-        end_and_wait()
-    }
-    fn GOMP_sections_end_cancel() -> bool {
+    fn GOMP_loop_end_cancel | GOMP_sections_end_cancel() -> bool {
         end_and_wait()
     }
     fn GOMP_parallel_sections(function: Outlined, data: Data, threads: c_uint, count: c_uint, flags: c_uint) {
@@ -289,11 +234,10 @@ entry_points! { "GOMP_4.0":
 }
 
 entry_points! { "GOMP_4.5":
-    fn GOMP_doacross_post(indices: *const u64) {
+    fn GOMP_doacross_post | GOMP_doacross_ull_post(indices: *const u64) {
         workshare::doacross_post(|depth| *indices.add(depth));
     }
 }
-export!(GOMP_doacross_post as "GOMP_doacross_ull_post@@GOMP_4.5");
 
 unsafe extern "C" fn doacross_wait(indices: Arguments) {
     // SAFETY: GCC passes one index for each loop of the nest.
@@ -303,7 +247,7 @@ export_variadic!("GOMP_4.5": "GOMP_doacross_wait" => doacross_wait);
 export_variadic!("GOMP_4.5": "GOMP_doacross_ull_wait" => doacross_wait);
 
 entry_points! { "GOMP_5.0":
-    fn GOMP_loop_doacross_start(
+    fn GOMP_loop_doacross_start | GOMP_loop_ull_doacross_start(
         depth: c_uint, counts: *const u64, kind: i64, chunk: u64,
         first: Bound, last: Bound, reductions: *mut usize, scratch: *mut Data,
     ) -> bool {
@@ -315,4 +259,3 @@ entry_points! { "GOMP_5.0":
         next_section()
     }
 }
-export!(GOMP_loop_doacross_start as "GOMP_loop_ull_doacross_start@@GOMP_5.0");

@@ -1,16 +1,16 @@
 //! Entry points of host OpenMP.
 
 /// Defines and exports entry points of one version. Their bodies are `unsafe` throughout, on the one ground that the
-/// crate's documentation gives: the arguments are what the ABI promises.
+/// crate's documentation gives: the arguments are what the ABI promises. Names after a `|` are the same function.
 macro_rules! entry_points {
-    ($version:literal: $($(#[$meta:meta])* fn $name:ident($($arg:ident: $type:ty),* $(,)?) $(-> $result:ty)? $body:block)+) => {
-        $(
-            $(#[$meta])*
-            #[allow(unsafe_op_in_unsafe_fn)]
-            unsafe extern "C" fn $name($($arg: $type),*) $(-> $result)? $body
-        )+
-        export!($version: $($name),+);
-    };
+    ($version:literal: $(
+        $(#[$meta:meta])* fn $name:ident $(| $alias:ident)* ($($arg:ident: $type:ty),* $(,)?) $(-> $result:ty)? $body:block
+    )+) => {$(
+        $(#[$meta])*
+        #[allow(unsafe_op_in_unsafe_fn)]
+        unsafe extern "C" fn $name($($arg: $type),*) $(-> $result)? $body
+        export!($name as concat!(stringify!($name), "@@", $version) $(, concat!(stringify!($alias), "@@", $version))*);
+    )+};
 }
 
 mod affinity;

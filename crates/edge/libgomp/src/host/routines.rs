@@ -14,7 +14,7 @@ const PAUSE_HARD: c_int = 2;
 
 /// Routines without arguments, which are the same function in both languages.
 macro_rules! queries {
-    ($version:literal: $($name:ident => $value:expr;)+) => {$(
+    ($($name:ident in $version:literal => $value:expr;)+) => {$(
         extern "C" fn $name() -> c_int {
             $value as c_int
         }
@@ -24,11 +24,13 @@ macro_rules! queries {
 
 /// Routines of one integer or logical argument, in their three forms.
 macro_rules! of_one_integer {
-    ($version:literal: $(fn $name:ident($arg:ident) $(-> $result:ty)? $body:block)+) => {$(
+    ($($name:ident($arg:ident) $(-> $result:ty,)? in $version:literal => $body:expr;)+) => {$(
         mod $name {
             use super::*;
 
-            extern "C" fn c($arg: c_int) $(-> $result)? $body
+            extern "C" fn c($arg: c_int) $(-> $result)? {
+                $body
+            }
             extern "C" fn fortran($arg: &c_int) $(-> $result)? {
                 c(*$arg)
             }
@@ -42,93 +44,46 @@ macro_rules! of_one_integer {
     )+};
 }
 
-queries! { "OMP_1.0":
-    omp_get_thread_num => team::thread_number();
-    omp_get_num_threads => team::size();
-    omp_get_max_threads => icv::get().threads;
-    omp_get_num_procs => affinity::processor_count();
-    omp_in_parallel => (team::active_level() > 0);
-    omp_get_dynamic => icv::get().dynamic;
-    omp_get_nested => icv::get().allows_nesting();
-}
-queries! { "OMP_3.0":
-    omp_get_level => team::level();
-    omp_get_active_level => team::active_level();
-    omp_get_max_active_levels => icv::get().max_active_levels;
-    omp_get_thread_limit => icv::get().thread_limit;
-}
-queries! { "OMP_3.1":
-    omp_in_final => task::is_final();
-}
-queries! { "OMP_4.0":
-    omp_get_cancellation => settings::get().cancellation();
-    omp_get_num_teams => league::current().teams;
-    omp_get_team_num => league::current().team;
-    omp_get_proc_bind => icv::get().bind;
-}
-queries! { "OMP_4.5":
-    omp_get_max_task_priority => settings::get().max_task_priority();
-    omp_get_num_places => affinity::place_count();
-    omp_get_place_num => affinity::current_place().map_or(-1, i64::from);
-    omp_get_partition_num_places => affinity::partition().len();
-}
-queries! { "OMP_5.0.1":
-    omp_get_supported_active_levels => SUPPORTED_ACTIVE_LEVELS;
-}
-queries! { "OMP_5.1":
-    omp_get_max_teams => TEAMS.get();
-    omp_get_teams_thread_limit => TEAMS_THREAD_LIMIT.get();
-}
-queries! { "OMP_5.2":
-    omp_in_explicit_task => task::is_explicit();
+queries! {
+    omp_get_thread_num in "OMP_1.0" => team::thread_number();
+    omp_get_num_threads in "OMP_1.0" => team::size();
+    omp_get_max_threads in "OMP_1.0" => icv::get().threads;
+    omp_get_num_procs in "OMP_1.0" => affinity::processor_count();
+    omp_in_parallel in "OMP_1.0" => (team::active_level() > 0);
+    omp_get_dynamic in "OMP_1.0" => icv::get().dynamic;
+    omp_get_nested in "OMP_1.0" => icv::get().allows_nesting();
+    omp_get_level in "OMP_3.0" => team::level();
+    omp_get_active_level in "OMP_3.0" => team::active_level();
+    omp_get_max_active_levels in "OMP_3.0" => icv::get().max_active_levels;
+    omp_get_thread_limit in "OMP_3.0" => icv::get().thread_limit;
+    omp_in_final in "OMP_3.1" => task::is_final();
+    omp_get_cancellation in "OMP_4.0" => settings::get().cancellation();
+    omp_get_num_teams in "OMP_4.0" => league::current().teams;
+    omp_get_team_num in "OMP_4.0" => league::current().team;
+    omp_get_proc_bind in "OMP_4.0" => icv::get().bind;
+    omp_get_max_task_priority in "OMP_4.5" => settings::get().max_task_priority();
+    omp_get_num_places in "OMP_4.5" => affinity::place_count();
+    omp_get_place_num in "OMP_4.5" => affinity::current_place().map_or(-1, i64::from);
+    omp_get_partition_num_places in "OMP_4.5" => affinity::partition().len();
+    omp_get_supported_active_levels in "OMP_5.0.1" => SUPPORTED_ACTIVE_LEVELS;
+    omp_get_max_teams in "OMP_5.1" => TEAMS.get();
+    omp_get_teams_thread_limit in "OMP_5.1" => TEAMS_THREAD_LIMIT.get();
+    omp_in_explicit_task in "OMP_5.2" => task::is_explicit();
 }
 
-of_one_integer! { "OMP_1.0":
-    fn omp_set_num_threads(count) {
-        icv::update(|icvs| icvs.threads = count.max(1) as u32);
-    }
-    fn omp_set_dynamic(enable) {
-        icv::update(|icvs| icvs.dynamic = enable != 0);
-    }
-    fn omp_set_nested(enable) {
-        icv::update(|icvs| icvs.allow_nesting(enable != 0));
-    }
-}
-
-of_one_integer! { "OMP_3.0":
-    fn omp_set_max_active_levels(levels) {
-        if levels >= 0 {
-            icv::update(|icvs| icvs.max_active_levels = levels.try_into().unwrap_or(SUPPORTED_ACTIVE_LEVELS));
-        }
-    }
-    fn omp_get_ancestor_thread_num(level) -> c_int {
-        team::ancestor(level as u32).map_or(-1, |ancestor| ancestor.number as c_int)
-    }
-    fn omp_get_team_size(level) -> c_int {
-        team::ancestor(level as u32).map_or(-1, |ancestor| ancestor.team_size as c_int)
-    }
-}
-
-of_one_integer! { "OMP_4.5":
-    fn omp_get_place_num_procs(place) -> c_int {
-        affinity::processors_of(place as u32).len() as c_int
-    }
-}
-
-of_one_integer! { "OMP_5.1":
-    fn omp_set_num_teams(count) {
-        if let Ok(count) = count.try_into() {
-            TEAMS.set(count);
-        }
-    }
-    fn omp_set_teams_thread_limit(limit) {
-        if let Ok(limit) = limit.try_into() {
-            TEAMS_THREAD_LIMIT.set(limit);
-        }
-    }
-    fn omp_display_env(verbose) {
-        settings::display(verbose != 0);
-    }
+of_one_integer! {
+    omp_set_num_threads(count) in "OMP_1.0" => icv::update(|icvs| icvs.threads = count.max(1) as u32);
+    omp_set_dynamic(enable) in "OMP_1.0" => icv::update(|icvs| icvs.dynamic = enable != 0);
+    omp_set_nested(enable) in "OMP_1.0" => icv::update(|icvs| icvs.allow_nesting(enable != 0));
+    omp_set_max_active_levels(levels) in "OMP_3.0" => if levels >= 0 {
+        icv::update(|icvs| icvs.max_active_levels = levels.try_into().unwrap_or(SUPPORTED_ACTIVE_LEVELS));
+    };
+    omp_get_ancestor_thread_num(level) -> c_int, in "OMP_3.0" => team::ancestor(level as u32).map_or(-1, |it| it.number as c_int);
+    omp_get_team_size(level) -> c_int, in "OMP_3.0" => team::ancestor(level as u32).map_or(-1, |it| it.team_size as c_int);
+    omp_get_place_num_procs(place) -> c_int, in "OMP_4.5" => affinity::processors_of(place as u32).len() as c_int;
+    omp_set_num_teams(count) in "OMP_5.1" => TEAMS.set(count);
+    omp_set_teams_thread_limit(limit) in "OMP_5.1" => TEAMS_THREAD_LIMIT.set(limit);
+    omp_display_env(verbose) in "OMP_5.1" => settings::display(verbose != 0);
 }
 
 fn seconds(read: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> c_int) -> f64 {
@@ -139,15 +94,13 @@ fn seconds(read: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> c
 }
 
 entry_points! { "OMP_2.0":
-    fn omp_get_wtime() -> f64 {
+    fn omp_get_wtime | omp_get_wtime_() -> f64 {
         seconds(libc::clock_gettime)
     }
-    fn omp_get_wtick() -> f64 {
+    fn omp_get_wtick | omp_get_wtick_() -> f64 {
         seconds(libc::clock_getres)
     }
 }
-export!(omp_get_wtime as "omp_get_wtime_@@OMP_2.0");
-export!(omp_get_wtick as "omp_get_wtick_@@OMP_2.0");
 
 entry_points! { "OMP_3.0":
     fn omp_set_schedule(kind: c_uint, chunk: c_int) {

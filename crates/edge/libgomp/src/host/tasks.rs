@@ -151,10 +151,7 @@ entry_points! { "GOMP_5.1.1":
 }
 
 entry_points! { "OMP_5.0.1":
-    fn omp_fulfill_event(event: usize) {
-        task::fulfill_event(event);
-    }
-    fn omp_fulfill_event_(event: usize) {
+    fn omp_fulfill_event | omp_fulfill_event_(event: usize) {
         task::fulfill_event(event);
     }
 }

@@ -2,9 +2,8 @@
 
 use std::ffi::c_int;
 
-use device::Result;
-use device::Route;
-use map::{DeviceAddr, HostAddr, HostRange, Motion, Site};
+use device::{Result, Route};
+use map::{DeviceAddr, HostRange, Motion, Site};
 use offload::acc::{Async, routines};
 
 use super::{Pointer, host};
@@ -108,16 +107,28 @@ range_routines! {
     acc_is_present in "OACC_2.0", "OACC_2.0" => is_present;
 }
 
-fn to_device(to: Pointer, from: Pointer) -> Route {
-    Route::ToDevice { to: DeviceAddr::of(to), from: host(from) }
+/// Exports a routine, and its `_async` form, which takes a queue after the other arguments.
+macro_rules! with_async_form {
+    ($($name:ident, $queued:ident in $version:literal, $queued_version:literal => |$($arg:ident: $type:ty),+| $routine:ident($($first:expr),+);)+) => {$(
+        fallible_entry_points! { $version:
+            fn $name(site $(, $arg: $type)+) { routines::$routine($($first,)+ Async::SYNC, site)? }
+        }
+        fallible_entry_points! { $queued_version:
+            fn $queued(site $(, $arg: $type)+, id: c_int) { routines::$routine($($first,)+ Async(id), site)? }
+        }
+    )+};
 }
 
-fn to_host(to: Pointer, from: Pointer) -> Route {
-    Route::ToHost { to: host(to), from: DeviceAddr::of(from) }
-}
-
-fn within(to: Pointer, from: Pointer) -> Route {
-    Route::Within { to: DeviceAddr::of(to), from: DeviceAddr::of(from) }
+with_async_form! {
+    acc_memcpy_to_device, acc_memcpy_to_device_async in "OACC_2.0", "OACC_2.5" =>
+        |to: Pointer, from: Pointer, len: usize| copy(Route::ToDevice { to: DeviceAddr::of(to), from: host(from) }, len);
+    acc_memcpy_from_device, acc_memcpy_from_device_async in "OACC_2.0", "OACC_2.5" =>
+        |to: Pointer, from: Pointer, len: usize| copy(Route::ToHost { to: host(to), from: DeviceAddr::of(from) }, len);
+    acc_memcpy_device, acc_memcpy_device_async in "OACC_2.6.1", "OACC_2.6.1" =>
+        |to: Pointer, from: Pointer, len: usize| copy(Route::Within { to: DeviceAddr::of(to), from: DeviceAddr::of(from) }, len);
+    acc_attach, acc_attach_async in "OACC_2.6", "OACC_2.6" => |at: Pointer| attach(host(at));
+    acc_detach, acc_detach_async in "OACC_2.6", "OACC_2.6" => |at: Pointer| detach(host(at), false);
+    acc_detach_finalize, acc_detach_finalize_async in "OACC_2.6", "OACC_2.6" => |at: Pointer| detach(host(at), true);
 }
 
 fallible_entry_points! { "OACC_2.0":
@@ -129,42 +140,9 @@ fallible_entry_points! { "OACC_2.0":
         routines::map_data(host(start).span(len), DeviceAddr::of(on_device), site)?
     }
     fn acc_unmap_data(site, start: Pointer) { routines::unmap_data(host(start), site)? }
-    fn acc_memcpy_to_device(site, to: Pointer, from: Pointer, len: usize) {
-        routines::copy(to_device(to, from), len, Async::SYNC, site)?
-    }
-    fn acc_memcpy_from_device(site, to: Pointer, from: Pointer, len: usize) {
-        routines::copy(to_host(to, from), len, Async::SYNC, site)?
-    }
 }
 
 fallible_entry_points! { "OACC_2.0.1":
     fn acc_pcopyin(site, start: Pointer, len: usize) -> usize { enter(Motion::TO)(host(start).span(len), Async::SYNC, site)? }
     fn acc_pcreate(site, start: Pointer, len: usize) -> usize { enter(Motion::NONE)(host(start).span(len), Async::SYNC, site)? }
-}
-
-fallible_entry_points! { "OACC_2.5":
-    fn acc_memcpy_to_device_async(site, to: Pointer, from: Pointer, len: usize, id: c_int) {
-        routines::copy(to_device(to, from), len, Async(id), site)?
-    }
-    fn acc_memcpy_from_device_async(site, to: Pointer, from: Pointer, len: usize, id: c_int) {
-        routines::copy(to_host(to, from), len, Async(id), site)?
-    }
-}
-
-fallible_entry_points! { "OACC_2.6":
-    fn acc_attach(site, at: *mut Pointer) { routines::attach(HostAddr::of(at), Async::SYNC, site)? }
-    fn acc_attach_async(site, at: *mut Pointer, id: c_int) { routines::attach(HostAddr::of(at), Async(id), site)? }
-    fn acc_detach(site, at: *mut Pointer) { routines::detach(HostAddr::of(at), false, Async::SYNC, site)? }
-    fn acc_detach_async(site, at: *mut Pointer, id: c_int) { routines::detach(HostAddr::of(at), false, Async(id), site)? }
-    fn acc_detach_finalize(site, at: *mut Pointer) { routines::detach(HostAddr::of(at), true, Async::SYNC, site)? }
-    fn acc_detach_finalize_async(site, at: *mut Pointer, id: c_int) { routines::detach(HostAddr::of(at), true, Async(id), site)? }
-}
-
-fallible_entry_points! { "OACC_2.6.1":
-    fn acc_memcpy_device(site, to: Pointer, from: Pointer, len: usize) {
-        routines::copy(within(to, from), len, Async::SYNC, site)?
-    }
-    fn acc_memcpy_device_async(site, to: Pointer, from: Pointer, len: usize, id: c_int) {
-        routines::copy(within(to, from), len, Async(id), site)?
-    }
 }

@@ -63,25 +63,20 @@ unsafe fn copy_rectangle(
 }
 
 entry_points! { "OMP_4.0":
-    fn omp_get_num_devices() -> c_int { numbers::count() }
-    fn omp_get_num_devices_() -> c_int { numbers::count() }
-    fn omp_get_default_device() -> c_int { numbers::default_device() }
-    fn omp_get_default_device_() -> c_int { numbers::default_device() }
+    fn omp_get_num_devices | omp_get_num_devices_() -> c_int { numbers::count() }
+    fn omp_get_default_device | omp_get_default_device_() -> c_int { numbers::default_device() }
     fn omp_set_default_device(number: c_int) { numbers::set_default_device(number) }
     fn omp_set_default_device_(number: &c_int) { numbers::set_default_device(*number) }
     fn omp_set_default_device_8_(number: &i64) { numbers::set_default_device(narrow(*number)) }
-    fn omp_is_initial_device() -> c_int { devices::inside().is_none().into() }
-    fn omp_is_initial_device_() -> c_int { devices::inside().is_none().into() }
+    fn omp_is_initial_device | omp_is_initial_device_() -> c_int { devices::inside().is_none().into() }
 }
 
 entry_points! { "OMP_4.5":
-    fn omp_get_initial_device() -> c_int { numbers::count() }
-    fn omp_get_initial_device_() -> c_int { numbers::count() }
+    fn omp_get_initial_device | omp_get_initial_device_() -> c_int { numbers::count() }
 }
 
 entry_points! { "OMP_5.0.2":
-    fn omp_get_device_num() -> c_int { numbers::current() }
-    fn omp_get_device_num_() -> c_int { numbers::current() }
+    fn omp_get_device_num | omp_get_device_num_() -> c_int { numbers::current() }
 }
 
 fallible_entry_points! { "OMP_4.5":

@@ -37,7 +37,7 @@ enum Choice {
 }
 
 struct Devices {
-    backend: Option<Box<dyn Backend>>,
+    backend: Option<Backend>,
     name: &'static str,
     slots: Box<[OnceLock<DeviceState>]>,
     /// The device of a program that does not choose one.
@@ -154,7 +154,7 @@ impl Devices {
             sys::diagnostics::warn(format_args!("no device, so regions run on the host ({})", reasons.join("; ")));
         }
         let (name, backend) = found.unzip();
-        let count = backend.as_ref().map_or(0, |backend| backend.count());
+        let count = backend.as_ref().map_or(0, |backend| backend.count);
         // Loaded as a plain library, ferry leaves every rank on device 0, as libgomp does.
         let rank = setup().filter(|_| count > 1 && choice != Choice::GpuOrHost).and_then(|setup| (setup.local_rank)());
         Self {
@@ -180,7 +180,7 @@ impl Devices {
         if let Some(device) = slot.get() {
             return Ok(device);
         }
-        let device = DeviceState::new(number, self.name, backend.open(number, initial_icvs(number))?)?;
+        let device = DeviceState::new(number, self.name, (backend.open)(number, initial_icvs(number))?)?;
         // SAFETY: the library is never unloaded.
         unsafe {
             if self.open_devices().next().is_none() {
@@ -208,7 +208,7 @@ pub fn usual() -> usize {
 }
 
 pub(crate) fn device_type() -> Option<DeviceType> {
-    devices().backend.as_ref().map(|backend| backend.device_type())
+    devices().backend.as_ref().map(|backend| backend.device_type)
 }
 
 /// Whether the devices run GCC's images, and not the host's code.
@@ -251,7 +251,7 @@ pub(crate) fn no_such_device(number: i32) -> Error {
 pub fn describe(mut each: impl FnMut(&str, usize, &str)) {
     for provider in providers() {
         match (provider.probe)() {
-            Ok(backend) => each(provider.names[0], backend.count(), &backend.describe()),
+            Ok(backend) => each(provider.names[0], backend.count, &(backend.describe)()),
             Err(why) => each(provider.names[0], 0, &why),
         }
     }

@@ -103,7 +103,7 @@ impl DeviceState {
             number,
             backend_name,
             shares_host_memory: backend.traits().shares_host_memory,
-            window: backend.window(),
+            window: backend.traits().window,
             turn: backend.traits().is_exclusive.then(Mutex::default),
             backend,
             capacity,

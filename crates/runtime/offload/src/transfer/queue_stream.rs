@@ -38,8 +38,8 @@ pub(crate) struct QueueStream {
 impl QueueStream {
     /// Work is submitted directly if that makes its directive wait no more than a tool has asked for.
     pub fn new(device: &impl Owner) -> Self {
-        let can_time = device.backend().has_events() || !events::needs(Needs::TIMES);
-        let is_direct = events::needs(Needs::LOCKSTEP) || device.backend().has_streams() && can_time;
+        let can_time = device.backend().traits().has_events || !events::needs(Needs::TIMES);
+        let is_direct = events::needs(Needs::LOCKSTEP) || device.backend().traits().has_streams && can_time;
         Self {
             is_direct: is_direct.into(),
             executor: BiasedLock::new(None),
@@ -195,7 +195,7 @@ impl QueueStream {
         device: &'static impl Owner,
         replacement: Option<*mut c_void>,
     ) -> Result<Option<*mut c_void>> {
-        if !device.backend().has_streams() {
+        if !device.backend().traits().has_streams {
             return Ok(None);
         }
         self.backlog.wait(device)?;
