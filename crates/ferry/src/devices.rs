@@ -1,11 +1,11 @@
 //! Asks the library which devices it finds.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::mem::transmute;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 use crate::libdir::Libdir;
 
@@ -23,37 +23,28 @@ unsafe extern "C" fn add_row(table: *mut c_void, backend: *const c_char, count: 
     *table += &row(&backend.to_string_lossy(), &count.to_string(), &text.to_string_lossy());
 }
 
-fn function(library: &Path, name: &CStr) -> Result<*mut c_void> {
-    let path = CString::new(library.as_os_str().as_bytes())?;
-    // SAFETY: the library is one that this command carries, and both strings end in a zero.
-    unsafe {
-        let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL);
-        let function = if library.is_null() { library } else { libc::dlsym(library, name.as_ptr()) };
-        ensure!(
-            !function.is_null(),
-            "cannot load ferry's library: {}",
-            CStr::from_ptr(libc::dlerror()).to_string_lossy()
-        );
-        Ok(function)
-    }
+/// It stays loaded, and a plugin that it loads finds its symbols.
+fn open(library: &Path) -> Result<ManuallyDrop<Library>> {
+    // SAFETY: the library is one that this command carries.
+    let library = unsafe { Library::open(Some(library), RTLD_NOW | RTLD_GLOBAL) };
+    library.map(ManuallyDrop::new).context("cannot load ferry's library")
 }
 
 fn ptx_devices(libdir: &Libdir) -> Result<c_int> {
-    let (driver, mut count) = (libdir.ptx().join("libcuda.so.1"), 0);
-    let (init, get_count) = (function(&driver, c"cuInit")?, function(&driver, c"cuDeviceGetCount")?);
+    let (driver, mut count) = (open(&libdir.ptx().join("libcuda.so.1"))?, 0);
     // SAFETY: these are the two calls' signatures. If either fails, the count stays zero.
     unsafe {
-        transmute::<*mut c_void, extern "C" fn(u32) -> c_int>(init)(0);
-        transmute::<*mut c_void, extern "C" fn(&mut c_int) -> c_int>(get_count)(&mut count);
+        driver.get::<extern "C" fn(u32) -> c_int>(b"cuInit")?(0);
+        driver.get::<extern "C" fn(&mut c_int) -> c_int>(b"cuDeviceGetCount")?(&mut count);
     }
     Ok(count)
 }
 
 pub fn table(libdir: &Libdir) -> Result<String> {
     let mut table = row("device", "count", "details");
-    let describe = function(&libdir.libgomp(), c"FERRY_describe_devices")?;
+    let library = open(&libdir.libgomp())?;
     // SAFETY: the library defines the function with this signature.
-    unsafe { transmute::<*mut c_void, Describe>(describe)(add_row, (&raw mut table).cast()) };
+    unsafe { library.get::<Describe>(b"FERRY_describe_devices")?(add_row, (&raw mut table).cast()) };
     // Last, because once ptx is loaded it answers for NVIDIA's driver.
     Ok(table + &row("ptx", &ptx_devices(libdir)?.to_string(), "NVIDIA code on the CPU, for -foffload=nvptx-none"))
 }

@@ -28,22 +28,23 @@ pub struct Merge {
     files: Vec<PathBuf>,
 }
 
-enum Saved {
-    Findings(Report),
-    Profile(Profile),
-    Recordings(Vec<Recording>),
-    Nothing,
+/// What the files hold, by kind.
+#[derive(Default)]
+struct Saved {
+    reports: Vec<Report>,
+    tables: Vec<Profile>,
+    recordings: Vec<Recording>,
 }
 
-fn read(path: &Path, places: &mut Locations) -> Result<Saved> {
+fn read(path: &Path, saved: &mut Saved, places: &mut Locations) -> Result<()> {
     let mut file = BufReader::new(std::fs::File::open(path)?);
     let start = file.fill_buf()?;
     if start.starts_with(&journal::MAGIC) {
-        return Recording::read_all(path, places).map(Saved::Recordings);
+        return Recording::read_all(path, places).map(|found| saved.recordings.extend(found));
     }
     if start.is_empty() {
         eprintln!("ferry: warning: {} is empty, as it is when a process has used no device", path.display());
-        return Ok(Saved::Nothing);
+        return Ok(());
     }
     let mut text = String::new();
     file.read_to_string(&mut text).context("it is neither UTF-8 text nor a recording")?;
@@ -55,10 +56,11 @@ fn read(path: &Path, places: &mut Locations) -> Result<Saved> {
         _ => bail!("it is not what --json writes, for it has neither findings nor lines"),
     };
     ensure!(value["version"] == known, "its version is {}, and this ferry reads version {known}", value["version"]);
-    Ok(match value.get("findings") {
-        Some(_) => Saved::Findings(serde_json::from_value(value)?),
-        None => Saved::Profile(serde_json::from_value(value)?),
-    })
+    match value.get("findings") {
+        Some(_) => saved.reports.push(serde_json::from_value(value)?),
+        None => saved.tables.push(serde_json::from_value(value)?),
+    }
+    Ok(())
 }
 
 /// A rank that was killed leaves no file, and its silence must not pass for success.
@@ -89,25 +91,21 @@ impl Merge {
     pub fn run(self) -> Result<ExitCode> {
         let (inputs, outputs) = (self.inputs(), self.forms.open()?);
         inputs::ensure_kept(&inputs, outputs.files())?;
-        let mut places = Locations::default();
-        let (mut reports, mut profile, mut recordings, mut tables) = (Vec::new(), Profile::default(), Vec::new(), 0);
+        let (mut places, mut saved) = (Locations::default(), Saved::default());
         for path in &inputs {
-            match read(path, &mut places).with_context(|| format!("cannot use {}", path.display()))? {
-                Saved::Findings(report) => reports.push(report),
-                Saved::Profile(table) => {
-                    profile.add(table);
-                    tables += 1;
-                }
-                Saved::Recordings(found) => recordings.extend(found),
-                Saved::Nothing => {}
-            }
+            read(path, &mut saved, &mut places).with_context(|| format!("cannot use {}", path.display()))?;
         }
-        recordings.iter().for_each(|recording| profile.add(recording.profile(&mut places)));
-        let has_profiles = tables + recordings.len() > 0;
+        let Saved { reports, tables, recordings } = saved;
+        let has_profiles = tables.len() + recordings.len() > 0;
         ensure!(has_profiles || !reports.is_empty(), "there is nothing in these files");
         if reports.is_empty() {
-            let has_timeline = tables == 0 || self.forms.trace.is_none();
+            let has_timeline = tables.is_empty() || self.forms.trace.is_none();
             ensure!(has_timeline, "JSON has no timeline: for --trace, name the files of `ferry profile --record`");
+            let mut profile = Profile::default();
+            tables
+                .into_iter()
+                .chain(recordings.iter().map(|it| it.profile(&mut places)))
+                .for_each(|it| profile.add(it));
             warn_of_gaps(profile.processes.iter().filter_map(|process| process.job).collect());
             show::to_stdout(&outputs.text(&profile, &mut places))?;
             return outputs.write(&profile, &recordings).map(|()| ExitCode::SUCCESS);

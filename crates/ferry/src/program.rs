@@ -27,9 +27,11 @@ fn is_named(library: &Path, prefix: &str) -> bool {
 }
 
 /// Why a program cannot start. The statuses are the shell's.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Unusable {
+    #[error("{0}")]
     Missing(String),
+    #[error("{0}")]
     CannotRun(String),
 }
 
@@ -50,15 +52,6 @@ impl Unusable {
         })
     }
 }
-
-impl std::fmt::Display for Unusable {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let (Unusable::Missing(text) | Unusable::CannotRun(text)) = self;
-        f.write_str(text)
-    }
-}
-
-impl std::error::Error for Unusable {}
 
 pub struct Program(PathBuf);
 

@@ -9,7 +9,6 @@ use anyhow::{Result, anyhow};
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol, SymbolKind};
 
-#[derive(Default)]
 pub struct Symbol {
     pub function: Option<String>,
     pub line: Option<(String, u32)>,
@@ -26,22 +25,12 @@ impl Symbols {
         Ok(Symbols { loader, path: object.into() })
     }
 
-    /// `address` is a link-time virtual address. In inlined code, the place is the innermost.
-    pub fn place(&self, address: u64) -> Symbol {
-        self.places(address).swap_remove(0)
-    }
-
-    /// One place for each function that is inlined at `address`, innermost first. There is always one.
+    /// One place for each function that is inlined at a link-time `address`, innermost first. There is always one.
     pub fn places(&self, address: u64) -> Vec<Symbol> {
         let symbol = || self.loader.find_symbol(address).map(|name| demangled(name).into_owned());
         let mut frames = self.loader.find_frames(address).ok();
         let places = std::iter::from_fn(|| frames.as_mut()?.next().ok()?).map(|frame| Symbol {
-            function: frame
-                .function
-                .as_ref()
-                .and_then(|name| name.demangle().ok())
-                .map(Cow::into_owned)
-                .or_else(symbol),
+            function: frame.function.and_then(|name| Some(name.demangle().ok()?.into_owned())).or_else(symbol),
             line: frame.location.and_then(|location| Some((location.file?.to_owned(), location.line?))),
         });
         Some(places.collect::<Vec<_>>())
@@ -75,7 +64,7 @@ pub fn parse_address(text: &str) -> Result<u64, ParseIntError> {
 pub fn lines(object: &Path, addresses: &[u64]) -> Result<String> {
     let symbols = Symbols::of(object)?;
     let line = |&address| {
-        let Symbol { function, line } = symbols.place(address);
+        let Symbol { function, line } = symbols.places(address).swap_remove(0);
         let fields = [function, line.map(|(file, line)| format!("{file}:{line}"))];
         fields.map(|field| field.unwrap_or_default().replace(char::is_control, " ")).join("\t") + "\n"
     };

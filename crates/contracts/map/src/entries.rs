@@ -6,12 +6,13 @@ use crate::index::Index;
 use crate::tally::Change;
 use crate::{Block, DeviceAddr, HostAddr, HostRange, Note, Plan, Site, Tally};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct EntryId(u32);
 
 /// How an entry came to be. The last three are permanent: no count removes them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EntryOrigin {
+    #[default]
     Clause,
     /// A pointer or descriptor that the compiler maps beside the program's data.
     Compiler,
@@ -30,7 +31,7 @@ impl EntryOrigin {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Entry {
     pub host: HostRange,
     pub device: DeviceAddr,
@@ -58,21 +59,7 @@ pub struct Entry {
 
 impl Entry {
     pub(crate) fn new(host: HostRange, device: DeviceAddr, origin: EntryOrigin, site: Site, born: u64) -> Self {
-        Self {
-            host,
-            device,
-            origin,
-            site,
-            tally: Tally::default(),
-            counted_at: EntryId(0),
-            block: Block::default(),
-            next_in_block: EntryId(0),
-            born,
-            counted: 0,
-            sent: 0,
-            pointer: HostAddr::NULL,
-            ever_attached: false,
-        }
+        Self { host, device, origin, site, born, ..Self::default() }
     }
 
     /// Also for an address outside the entry, such as the base of an array of which it is a section.

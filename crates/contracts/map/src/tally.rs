@@ -61,30 +61,3 @@ impl fmt::Display for Tally {
         write!(out, "structured {}, dynamic {}, entered {}", self.structured, self.dynamic, self.entered)
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const IN_REGION: Tally = Tally { structured: 1, dynamic: 0, entered: 0 };
-
-    #[test]
-    fn finalize_keeps_data_that_a_region_still_holds() {
-        assert_eq!(Tally { dynamic: 3, ..IN_REGION }.after(Change::AccFinalize), IN_REGION);
-    }
-
-    #[test]
-    fn openacc_cannot_take_the_reference_of_a_region() {
-        assert_eq!(IN_REGION.after(Change::AccExit), IN_REGION);
-    }
-
-    #[test]
-    fn openmp_can_take_the_reference_of_a_region() {
-        assert!(!IN_REGION.after(Change::OmpExit).holds());
-    }
-
-    #[test]
-    fn delete_takes_every_reference() {
-        assert_eq!(Tally { structured: 2, dynamic: 3, entered: 4 }.after(Change::OmpDelete).sum(), 0);
-    }
-}

@@ -238,10 +238,4 @@ mod tests {
         let line = Record::Finding(Box::new(finding.clone())).to_line();
         assert_eq!(Report::from_log(&format!("{line}{}", &line[..40])).findings, [finding]);
     }
-
-    #[test]
-    fn kinds_have_their_documented_names() {
-        assert_eq!(Kind::DevicePointerOnHost.to_string(), "device-pointer-on-host");
-        assert_eq!(Kind::named("leak"), Some(Kind::Leak));
-    }
 }

@@ -70,16 +70,12 @@ impl<'a> Build<'a> {
 
     /// The program, named after the first source. The error is a [`CompileError`] when the compiler rejects it.
     pub fn program(&self) -> Result<PathBuf> {
-        self.output(&self.stem())
+        self.output(&self.sources[0].file_stem().unwrap_or_default().to_string_lossy())
     }
 
     /// A shared library with this file name and soname.
     pub fn library(self, name: &str) -> Result<PathBuf> {
         self.flags(["-shared", "-fPIC", &format!("-Wl,-soname,{name}")]).output(name)
-    }
-
-    pub fn is_cached(&self) -> Result<bool> {
-        Ok(self.entry(&self.stem())?.exists())
     }
 
     /// The sources and every file that they include by a quoted name, joined.
@@ -99,10 +95,6 @@ impl<'a> Build<'a> {
             all += &text;
         }
         Ok(all)
-    }
-
-    fn stem(&self) -> String {
-        self.sources[0].file_stem().unwrap_or_default().to_string_lossy().into_owned()
     }
 
     fn entry(&self, name: &str) -> Result<PathBuf> {

@@ -10,8 +10,6 @@ mod runtime;
 mod test;
 mod third_party;
 
-use std::process::ExitCode;
-
 use anyhow::{Result, ensure};
 use clap::Parser;
 use testkit::{Language, Toolchain, repository};
@@ -74,8 +72,8 @@ fn lint() -> Result<()> {
     Ok(())
 }
 
-fn main() -> ExitCode {
-    let result = match Chore::parse() {
+fn main() -> Result<()> {
+    match Chore::parse() {
         Chore::Demo => demo::run(),
         Chore::Test(options) => test::run(&options),
         Chore::ThirdParty => third_party::run(),
@@ -86,12 +84,5 @@ fn main() -> ExitCode {
         Chore::Bench(options) => bench::run(&options),
         Chore::Toolchain { gcc } => print_compilers(gcc),
         Chore::Conformance(options) => conformance::run(&options),
-    };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
     }
 }

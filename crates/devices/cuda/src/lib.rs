@@ -17,7 +17,6 @@ mod regions;
 mod reverse;
 mod settings;
 mod stacks;
-mod staging;
 mod stream;
 mod symbols;
 mod turns;
@@ -35,7 +34,7 @@ use map::{Block, DeviceAddr, HostAddr, HostRange};
 
 use context::Context;
 use driver::{Driver, Handle, Status, attribute, call};
-use stream::{CudaStream, Shared};
+use stream::{CudaStream, Ordering, Shared};
 
 /// The ptx device is this back end on another driver.
 pub const PROVIDER: Provider = Provider {
@@ -122,7 +121,7 @@ impl Device for Gpu {
     }
 
     fn new_stream(&self) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(CudaStream::new(self.shared.clone())))
+        Ok(Box::new(CudaStream::new(self.shared.clone(), Ordering::WithNullStream)))
     }
 
     #[inline]

@@ -145,8 +145,8 @@ fn timeline(recordings: &[Recording]) -> Result<Markup> {
                 @for (recording, picture) in shown.iter().zip(&pictures) {
                     @if shown.len() > 1 { div.name.process { (table::process_name(&recording.process)) } div.process {} }
                     @for (track, marks) in &picture.tracks {
-                        div.name { (track.device.map_or("host".into(), |it| format!("device {it}"))) ", " (track.lane_name()) }
-                        svg.track role="img" aria-label=(track.lane_name()) {
+                        div.name { (track.device.map_or("host".into(), |it| format!("device {it}"))) ", " (track.name()) }
+                        svg.track role="img" aria-label=(track.name()) {
                             // A reverse offload lies inside its kernel, and its copies inside it.
                             @for activity in [0, 1, 5, 2, 3, 4].map(|index| Activity::ALL[index]) {
                                 g class=(class(activity)) {

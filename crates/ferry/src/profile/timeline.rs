@@ -12,7 +12,7 @@ use super::Recording;
 pub struct Track {
     /// `None` is the host.
     pub device: Option<u16>,
-    pub lane: TrackKind,
+    pub kind: TrackKind,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,11 +24,11 @@ pub enum TrackKind {
 impl Track {
     pub fn of(span: &Span) -> Self {
         let device = (span.activity != Activity::Call).then_some(span.device);
-        Self { device, lane: span.queue.map_or(TrackKind::Thread(span.thread), TrackKind::Queue) }
+        Self { device, kind: span.queue.map_or(TrackKind::Thread(span.thread), TrackKind::Queue) }
     }
 
-    pub fn lane_name(self) -> String {
-        match (self.device, self.lane) {
+    pub fn name(self) -> String {
+        match (self.device, self.kind) {
             (None, TrackKind::Thread(thread)) => format!("thread {thread}"),
             (_, TrackKind::Thread(thread)) => format!("for thread {thread}"),
             (_, TrackKind::Queue(..0)) => "default queue".into(),

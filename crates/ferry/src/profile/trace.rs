@@ -119,7 +119,7 @@ impl Writer<'_> {
         }
         self.ids += 1;
         self.tracks.insert(track, self.ids);
-        Ok((pid, self.name("thread_name", pid, &track.lane_name())?))
+        Ok((pid, self.name("thread_name", pid, &track.name())?))
     }
 
     fn span(&mut self, recording: &Recording, span: &Span) -> io::Result<()> {
@@ -133,7 +133,7 @@ impl Writer<'_> {
             self.flows += 1;
             let flow = Event::<Details> { name: "launch", cat: "launch", id: Some(self.flows), ..Event::default() };
             let (thread, asked_at) = span.asked;
-            let host = self.track(recording, Track { device: None, lane: TrackKind::Thread(thread) })?;
+            let host = self.track(recording, Track { device: None, kind: TrackKind::Thread(thread) })?;
             self.put(&Event { ph: "s", pid: host.0, tid: host.1, ts: self.time(asked_at), ..flow })?;
             self.put(&Event { ph: "f", bp: Some("e"), pid, tid, ts, ..flow })?;
         }

@@ -1,17 +1,9 @@
 //! The runtime's own uses of the C heap.
 
 use std::cell::Cell;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use sys::diagnostics::fatal;
 use sys::sanitizer::Unwatched;
-
-/// Memory for `libc::free`. `align` is a power of two, and at least a pointer's.
-pub(crate) fn heap_aligned(size: usize, align: usize) -> Option<NonNull<u8>> {
-    let mut block = ptr::null_mut();
-    // SAFETY: the call writes only `block`.
-    unsafe { libc::posix_memalign(&mut block, align, size) };
-    NonNull::new(block.cast())
-}
 
 /// Zeroed memory that the threads of a team share. Pages that nobody touches cost nothing.
 pub(crate) struct Zeroed {

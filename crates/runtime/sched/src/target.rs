@@ -5,7 +5,7 @@ use crate::scheduler::{task, team};
 use crate::settings::UNLIMITED;
 use crate::{icv, settings};
 
-pub use crate::scheduler::task::{Completion, Dependences, LastTask, spawn_async};
+pub use crate::scheduler::task::{Completion, Dependences, LastTask, spawn_async, wait_for};
 pub use crate::settings::{
     DEFAULT_DEVICE, DeviceHooks, DeviceIcvs, INITIAL_DEVICE, INVALID_DEVICE, OffloadPolicy, become_device,
     set_device_hooks,
@@ -38,14 +38,6 @@ pub fn run_region(thread_limit: Option<u32>, body: impl FnOnce()) {
         icvs.thread_limit = limit.min(UNLIMITED);
     }
     team::run_initial(icvs, body);
-}
-
-/// Waits for the tasks that an undeferred construct with these dependences must follow.
-#[inline]
-pub fn wait_for(dependences: Dependences) {
-    if !dependences.is_empty() {
-        task::wait_for(dependences);
-    }
 }
 
 /// Whether a `nowait` construct could tell that it was run at once: inside a parallel region or an explicit task, or

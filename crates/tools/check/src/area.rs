@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use events::DeviceView;
+use events::{DeviceView, Origin};
 use map::{DeviceAddr, HostAddr, HostRange, Site};
 use sys::{PAGE, raw};
 
@@ -44,6 +44,8 @@ pub struct Area {
     /// `None` for memory that the program allocated on the device.
     pub host: Option<HostAddr>,
     pub len: usize,
+    /// The host's `/proc/self/mem`.
+    host_memory: libc::c_int,
     pub mapped_at: Site,
     pub last_transfer: Option<Site>,
     pub last_copy_out: Option<Site>,
@@ -95,20 +97,15 @@ fn may_be_pointer(word: u64) -> bool {
 }
 
 impl Area {
-    pub fn new(
-        on: &'static dyn DeviceView,
-        device: DeviceAddr,
-        host: Option<HostAddr>,
-        len: usize,
-        site: Site,
-    ) -> Self {
+    pub fn new(origin: Origin, device: DeviceAddr, host: Option<HostAddr>, len: usize, memory: libc::c_int) -> Self {
         let pages = |start: usize| vec![Page::default(); (start % PAGE + len).div_ceil(PAGE)];
         Self {
-            on,
+            on: origin.device,
             device,
             host,
             len,
-            mapped_at: site,
+            host_memory: memory,
+            mapped_at: origin.site,
             last_transfer: None,
             last_copy_out: None,
             undone_exit: None,
@@ -182,10 +179,9 @@ impl Area {
         }
     }
 
-    /// `memory` is the host's `/proc/self/mem`.
-    fn read(&self, side: Side, offset: usize, into: &mut [u8], memory: libc::c_int) -> bool {
+    fn read(&self, side: Side, offset: usize, into: &mut [u8]) -> bool {
         match (side, &self.last_bytes) {
-            (Side::Host, _) => self.host.is_none_or(|host| raw::read_memory(memory, host.0 + offset, into)),
+            (Side::Host, _) => self.host.is_none_or(|host| raw::read_memory(self.host_memory, host.0 + offset, into)),
             (Side::Device, None) => self.on.inspector().is_some_and(|it| it.peek(self.device.plus(offset), into)),
             (Side::Device, Some(last_bytes)) => {
                 into.copy_from_slice(&last_bytes[offset..][..into.len()]);
@@ -195,38 +191,37 @@ impl Area {
     }
 
     /// `None` if the host no longer has the memory.
-    pub fn view(&self, range: Range<usize>, memory: libc::c_int) -> Option<View> {
+    pub fn view(&self, range: Range<usize>) -> Option<View> {
         let read = |side| {
-            Some(vec![0; range.len()])
-                .and_then(|mut bytes| self.read(side, range.start, &mut bytes, memory).then_some(bytes))
+            Some(vec![0; range.len()]).and_then(|mut bytes| self.read(side, range.start, &mut bytes).then_some(bytes))
         };
         Some(View { now: [read(Side::Host)?, read(Side::Device)?], range })
     }
 
     /// Makes what `side` holds now its baseline.
-    pub fn note(&mut self, side: Side, range: Range<usize>, memory: libc::c_int) {
+    pub fn note(&mut self, side: Side, range: Range<usize>) {
         let mut baseline = std::mem::take(&mut self.baseline[side as usize]);
-        baseline.get_mut(range.clone()).map(|baseline| self.read(side, range.start, baseline, memory));
+        baseline.get_mut(range.clone()).map(|baseline| self.read(side, range.start, baseline));
         self.baseline[side as usize] = baseline;
     }
 
     /// Updates both baselines after a transfer. The sides are equal then, so only the device's is read.
-    pub fn note_equal(&mut self, range: Range<usize>, memory: libc::c_int) {
-        self.note(Side::Device, range.clone(), memory);
+    pub fn note_equal(&mut self, range: Range<usize>) {
+        self.note(Side::Device, range.clone());
         if let [Some(host), Some(device)] = self.baseline.each_mut().map(|baseline| baseline.get_mut(range.clone())) {
             host.copy_from_slice(device);
         }
     }
 
     /// `side` has written these bytes, or may have, so nothing there is stale on it any more.
-    pub fn note_written(&mut self, side: Side, range: Range<usize>, memory: libc::c_int) {
-        self.note(side.other(), range, memory);
+    pub fn note_written(&mut self, side: Side, range: Range<usize>) {
+        self.note(side.other(), range);
     }
 
     /// A declared variable's baseline is the device's initial value, except for pointers, which differ between sides.
-    pub fn note_initial_value(&mut self, memory: libc::c_int) {
-        self.note_equal(0..self.len, memory);
-        let Some(view) = self.view(0..self.len, memory) else { return };
+    pub fn note_initial_value(&mut self) {
+        self.note_equal(0..self.len);
+        let Some(view) = self.view(0..self.len) else { return };
         let is_address = |word: &[u8; 8]| (1 << 22..1 << 47).contains(&u64::from_ne_bytes(*word));
         for (baseline, host) in self.baseline[0].as_chunks_mut().0.iter_mut().zip(view.now[0].as_chunks().0) {
             if is_address(baseline) && is_address(host) {
@@ -235,9 +230,9 @@ impl Area {
         }
     }
 
-    pub fn keep_last_bytes(&mut self, memory: libc::c_int) {
+    pub fn keep_last_bytes(&mut self) {
         let mut bytes = vec![0; self.len];
-        self.read(Side::Device, 0, &mut bytes, memory);
+        self.read(Side::Device, 0, &mut bytes);
         self.last_bytes = Some(bytes);
     }
 
@@ -258,7 +253,7 @@ impl Area {
     fn holds_device_pointer(&self, offset: usize) -> bool {
         let (mut word, start) = ([0; 8], offset.wrapping_sub(self.device.plus(offset).0 as usize % 8));
         let is_readable = |addr| self.on.inspector().is_some_and(|it| it.peek(DeviceAddr(addr), &mut [0]));
-        start < self.len.saturating_sub(7) && self.read(Side::Device, start, &mut word, -1) && {
+        start < self.len.saturating_sub(7) && self.read(Side::Device, start, &mut word) && {
             let pointer = u64::from_ne_bytes(word);
             may_be_pointer(pointer) && is_readable(pointer)
         }
@@ -266,17 +261,17 @@ impl Area {
 
     /// Whether the device has constructed an object here, such as a container, that is not meant to be copied back: it
     /// is small, was never transferred, and holds pointers that are not valid on the host.
-    pub fn is_devices_own_object(&self, memory: libc::c_int) -> bool {
+    pub fn is_devices_own_object(&self) -> bool {
         const OBJECT_BYTES: Range<usize> = 8..1024;
         const LOWEST_HEAP: u64 = 1 << 44;
         let is_foreign = |word: &[u8; 8]| {
             let word = u64::from_ne_bytes(*word);
-            may_be_pointer(word) && word >= LOWEST_HEAP && !raw::read_memory(memory, word as usize, &mut [0])
+            may_be_pointer(word) && word >= LOWEST_HEAP && !raw::read_memory(self.host_memory, word as usize, &mut [0])
         };
         let has_foreign = |view: View| view.now[Side::Device as usize].as_chunks().0.iter().any(is_foreign);
         OBJECT_BYTES.contains(&self.len)
             && self.last_transfer.is_none()
-            && self.view(0..self.len, memory).is_some_and(has_foreign)
+            && self.view(0..self.len).is_some_and(has_foreign)
     }
 
     /// Whether `view` has an aligned run of `run` bytes that the device never wrote. Shorter runs may be padding.

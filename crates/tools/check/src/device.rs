@@ -44,7 +44,7 @@ impl Checker {
         let (mut bytes, mut has_stale) = (0, false);
         for index in self.live_areas(origin) {
             self.adapt_to_budget(index);
-            let (area, memory) = (&mut self.areas[index], self.host.memory);
+            let area = &mut self.areas[index];
             bytes += area.len;
             if area.is_suspended {
                 continue;
@@ -65,9 +65,8 @@ impl Checker {
             area.opened = [0; 2];
             let due: Vec<usize> =
                 (0..count).filter(|&page| is_due[page] && (!area.is_sampled || area.is_in_sample(page))).collect();
-            let has_changed = due
-                .into_iter()
-                .fold(false, |changed, page| area.compare(Side::Device, page, memory, &self.budget) | changed);
+            let has_changed =
+                due.into_iter().fold(false, |changed, page| area.compare(Side::Device, page, &self.budget) | changed);
             has_stale |= area.pages[Side::Device as usize].iter().any(|page| page.is_watched);
             if has_changed {
                 self.apply_on_device(index);
@@ -90,7 +89,7 @@ impl Checker {
             let mut has_changed = false;
             for page in 0..area.pages[Side::Host as usize].len() {
                 if area.is_small() || area.offsets_of(Side::Host, page).len() < PAGE {
-                    has_changed |= area.compare(Side::Host, page, self.host.memory, &self.budget);
+                    has_changed |= area.compare(Side::Host, page, &self.budget);
                 } else {
                     let state = area.page(Side::Host, page);
                     has_changed |= !state.is_watched;
@@ -110,7 +109,7 @@ impl Checker {
         let area = &mut self.areas[index];
         if area.is_suspended && self.budget.allows_stepping() {
             area.is_suspended = false;
-            [Side::Host, Side::Device].into_iter().for_each(|side| area.note(side, 0..area.len, self.host.memory));
+            [Side::Host, Side::Device].into_iter().for_each(|side| area.note(side, 0..area.len));
         } else if !area.is_suspended && self.budget.is_overdrawn() {
             area.is_suspended = true;
             area.pages.iter_mut().for_each(|pages| pages.fill(Page { was_unwatched: true, ..Page::default() }));
@@ -145,7 +144,7 @@ impl Checker {
 
     /// Reports the accesses that are mistakes, and returns whether any was. `here` has the areas on the faulting page.
     fn check_device_accesses(&mut self, origin: Origin, touch: &mut Touch, here: &[(usize, usize)]) -> bool {
-        let (address, memory, is_guarded) = (touch.page.0 as usize, self.host.memory, self.areas[here[0].0].is_guarded);
+        let (address, is_guarded) = (touch.page.0 as usize, self.areas[here[0].0].is_guarded);
         // A stack from a device image ends at the region's function, so the directive's address is added.
         let mut stack = || {
             let mut frames = (touch.stack)();
@@ -162,7 +161,7 @@ impl Checker {
                 let area = &self.areas[index];
                 let read = area.read_by(Side::Device, access).filter(|_| !area.is_suspended);
                 let check = if touch.is_piece { Area::check_piece } else { Area::check_read };
-                if let Some((problem, offset)) = read.and_then(|offsets| check(area, Side::Device, offsets, memory)) {
+                if let Some((problem, offset)) = read.and_then(|offsets| check(area, Side::Device, offsets)) {
                     self.report_read(index, Side::Device, problem, offset, stack());
                     has_found = true;
                 }
@@ -170,7 +169,7 @@ impl Checker {
             for index in if access.writes { self.live_areas(origin) } else { Vec::new() } {
                 let area = &mut self.areas[index];
                 if let Some(offsets) = area.offsets(Side::Device, access.addr as usize, access.len as usize) {
-                    area.note_written(Side::Device, offsets, memory);
+                    area.note_written(Side::Device, offsets);
                 }
             }
         }
@@ -179,7 +178,7 @@ impl Checker {
 
     /// Decides whether the faulting page stays watched. `here` has each area on it, with the page's index in that area.
     fn sample_device_page(&mut self, touch: &Touch, here: &[(usize, usize)], has_found: bool) -> Verdict {
-        let (mut is_watched, mut opened, memory) = (false, 1, self.host.memory);
+        let (mut is_watched, mut opened) = (false, 1);
         for &(index, page) in here {
             let area = &mut self.areas[index];
             if !area.page(Side::Device, page).is_watched {
@@ -187,13 +186,13 @@ impl Checker {
             }
             if !touch.is_alone {
                 // Other threads may write unseen, so only unwritten bytes and overruns are still found here.
-                area.note_written(Side::Device, area.offsets_of(Side::Device, page), memory);
+                area.note_written(Side::Device, area.offsets_of(Side::Device, page));
             }
             let is_long = touch.accesses.iter().any(|access| access.len as usize >= PAGE);
             if has_found || is_long || !area.may_step(Side::Device, page, &self.budget) {
                 self.log.summary.sampled_pages += u64::from(!has_found && !is_long);
-                area.unwatch(Side::Device, page, memory);
-                let skipped = area.skip_after(Side::Device, page, memory, &self.budget);
+                area.unwatch(Side::Device, page);
+                let skipped = area.skip_after(Side::Device, page, &self.budget);
                 self.log.summary.sampled_pages += skipped as u64;
                 opened += skipped;
             }

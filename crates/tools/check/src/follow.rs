@@ -112,15 +112,14 @@ impl Checker {
             self.log.summary.unwatched_mappings += 1;
             return;
         }
-        let mut area = Area::new(origin.device, block.device, host.map(|host| host.start), block.len, origin.site);
-        let (all, memory) = (0..area.len, self.host.memory);
+        let mut area = Area::new(origin, device, host.map(|host| host.start), len, self.host.memory);
         let is_sent_whole = steps.iter().any(|step| matches!(step, Step::ToDevice { .. }) && Some(step.host()) == host);
         if kind == Some(EntryOrigin::Image) {
             area.is_declared = true;
-            area.note_initial_value(memory);
+            area.note_initial_value();
         } else if !is_sent_whole {
             area.poison();
-            [Side::Host, Side::Device].into_iter().for_each(|side| area.note(side, all.clone(), memory));
+            [Side::Host, Side::Device].into_iter().for_each(|side| area.note(side, 0..len));
         }
         area.is_guarded = !area.is_declared && !host.is_some_and(|host| origin.device.is_link(host.start));
         area.pages[Side::Host as usize].iter_mut().for_each(|page| page.is_dirty = true);
@@ -144,7 +143,7 @@ impl Checker {
     }
 
     fn after_transfer(&mut self, origin: Origin, Transfer { direction, host, device, staged, .. }: Transfer) {
-        let (memory, is_download) = (self.host.memory, direction == Direction::ToHost);
+        let is_download = direction == Direction::ToHost;
         for index in 0..self.areas.len() {
             let area = &mut self.areas[index];
             let Some(offsets) = area.offsets(Side::Host, host.start.0, host.len).filter(|_| !area.is_suspended) else {
@@ -154,9 +153,9 @@ impl Checker {
                 && area.on.number() == origin.device.number()
                 && area.device.plus(offsets.start) == device
             {
-                area.note_equal(offsets.clone(), memory);
+                area.note_equal(offsets.clone());
                 if !staged.is_empty() {
-                    area.note(Side::Host, offsets.clone(), memory);
+                    area.note(Side::Host, offsets.clone());
                 } else {
                     area.last_transfer = Some(origin.site);
                 }
@@ -165,7 +164,7 @@ impl Checker {
                 }
                 self.compare_host_pages(index, offsets);
             } else if is_download {
-                area.note_written(Side::Host, offsets.clone(), memory);
+                area.note_written(Side::Host, offsets.clone());
                 self.compare_host_pages(index, offsets);
             }
         }
@@ -181,7 +180,7 @@ impl Checker {
             if offsets.start <= in_page.start && in_page.end <= offsets.end && !may_be_unwritten {
                 *area.page(Side::Host, page) = Default::default();
             } else {
-                area.compare(Side::Host, page, self.host.memory, &self.budget);
+                area.compare(Side::Host, page, &self.budget);
             }
             area.page(Side::Host, page).is_dirty = true;
         }
@@ -204,13 +203,13 @@ impl Checker {
         let area = &mut self.areas[index];
         for page in 0..area.pages[Side::Host as usize].len() {
             if area.page(Side::Host, page).needs_compare {
-                area.compare(Side::Host, page, self.host.memory, &self.budget);
+                area.compare(Side::Host, page, &self.budget);
             }
         }
         let range = area.host_range();
         let has_stale = area.pages[Side::Host as usize].iter().any(|page| page.is_watched);
-        if has_stale && !area.is_devices_own_object(self.host.memory) {
-            area.keep_last_bytes(self.host.memory);
+        if has_stale && !area.is_devices_own_object() {
+            area.keep_last_bytes();
         } else {
             self.areas.remove(index);
         }

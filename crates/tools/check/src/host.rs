@@ -52,22 +52,22 @@ impl Checker {
             std::mem::replace(&mut self.host.last_step, (page.start.0, raw::thread_pointer()));
         let is_alone = !(self.is_in_parallel)()
             && (last_page != page.start.0 || last_thread == raw::thread_pointer() || self.is_inside_runtime());
-        let (mut is_watched, mut most_skipped, memory) = (false, 0, self.host.memory);
+        let (mut is_watched, mut most_skipped) = (false, 0);
         for area in &mut self.areas {
             let Some(index) = area.page_at(Side::Host, page.start.0) else { continue };
             area.page(Side::Host, index).is_dirty = true;
             if area.page(Side::Host, index).needs_compare || is_long {
-                area.compare(Side::Host, index, memory, &self.budget);
+                area.compare(Side::Host, index, &self.budget);
             }
             if area.page(Side::Host, index).is_watched
                 && (has_found || !is_alone || !area.may_step(Side::Host, index, &self.budget))
             {
                 self.log.summary.sampled_pages += u64::from(!has_found);
-                area.unwatch(Side::Host, index, memory);
+                area.unwatch(Side::Host, index);
             }
             is_watched |= area.page(Side::Host, index).is_watched;
             if !is_watched && !has_found {
-                let skipped = area.skip_after(Side::Host, index, memory, &self.budget);
+                let skipped = area.skip_after(Side::Host, index, &self.budget);
                 self.log.summary.sampled_pages += skipped as u64;
                 most_skipped = most_skipped.max(skipped);
             }
@@ -93,14 +93,14 @@ impl Checker {
         self.drop_areas(|area| area.last_bytes.is_some() && area.host_range().overlaps(dead));
         for area in &mut self.areas {
             if let Some(offsets) = area.offsets(Side::Host, dead.start.0, dead.len) {
-                area.note_written(Side::Host, offsets, self.host.memory);
+                area.note_written(Side::Host, offsets);
             }
         }
     }
 
     /// Reports an access by the program, or by one of its system calls, if it is a mistake. Returns whether it was.
     pub fn check_host_access(&mut self, access: &Access) -> bool {
-        let (range, memory) = (HostAddr(access.addr as usize).span(access.len as usize), self.host.memory);
+        let range = HostAddr(access.addr as usize).span(access.len as usize);
         let is_programs = !self.is_inside_runtime();
         let stack = || sys::source::stack().into_iter().map(Frame::Code).collect();
         let is_early = |pending: &Pending| {
@@ -124,14 +124,14 @@ impl Checker {
             let is_watched =
                 area.pages[Side::Host as usize][area.pages_of(Side::Host, &offsets)].iter().any(|page| page.is_watched);
             let read = area.read_by(Side::Host, access).filter(|_| is_programs && is_watched);
-            if let Some((problem, offset)) = read.and_then(|offsets| area.check_read(Side::Host, offsets, memory)) {
+            if let Some((problem, offset)) = read.and_then(|offsets| area.check_read(Side::Host, offsets)) {
                 self.report_read(index, Side::Host, problem, offset, stack());
                 has_found = true;
             }
             if access.writes {
                 let area = &mut self.areas[index];
                 area.pages_of(Side::Host, &offsets).for_each(|page| area.page(Side::Host, page).is_dirty = true);
-                area.note_written(Side::Host, offsets, memory);
+                area.note_written(Side::Host, offsets);
             }
         }
         has_found

@@ -43,7 +43,7 @@ impl Area {
 
     /// Called when `page` had no mistake. If the budget is low, stops watching some of the pages after it, which a loop
     /// over the array would touch next. Returns how many.
-    pub fn skip_after(&mut self, side: Side, page: usize, memory: libc::c_int, budget: &Budget) -> usize {
+    pub fn skip_after(&mut self, side: Side, page: usize, budget: &Budget) -> usize {
         if self.is_small() || budget.allows_whole_sweeps() {
             return 0;
         }
@@ -51,16 +51,16 @@ impl Area {
         let end = page + 1 + self.opened[side as usize] / PAGES_PER_GAP;
         let skipped = page + 1..end.min(self.pages[side as usize].len() - END_PAGES).max(page + 1);
         let count = self.pages[side as usize][skipped].iter().take_while(|page| page.is_watched).count();
-        (page + 1..=page + count).for_each(|page| self.unwatch(side, page, memory));
+        (page + 1..=page + count).for_each(|page| self.unwatch(side, page));
         count
     }
 
     /// Compares one page's bytes to decide whether it is watched. Returns whether that decision has changed.
-    pub fn compare(&mut self, side: Side, page: usize, memory: libc::c_int, budget: &Budget) -> bool {
+    pub fn compare(&mut self, side: Side, page: usize, budget: &Budget) -> bool {
         let state = *self.page(side, page);
         let is_new = self.launches < RED_ZONE_LAUNCHES || budget.is_unlimited;
         let is_watched = side == Side::Device && !state.was_unwatched && is_new && self.has_red_zone(page)
-            || self.view(self.offsets_of(side, page), memory).is_some_and(|view| {
+            || self.view(self.offsets_of(side, page)).is_some_and(|view| {
                 let run = SHORTEST_UNWRITTEN;
                 self.stale_byte(side, &view).is_some() || !state.was_unwatched && self.has_unwritten(side, &view, run)
             });
@@ -69,8 +69,8 @@ impl Area {
     }
 
     /// Stops watching a page, and so forgets what was stale there.
-    pub fn unwatch(&mut self, side: Side, page: usize, memory: libc::c_int) {
-        self.note_written(side, self.offsets_of(side, page), memory);
+    pub fn unwatch(&mut self, side: Side, page: usize) {
+        self.note_written(side, self.offsets_of(side, page));
         *self.page(side, page) = Page { is_dirty: true, was_unwatched: true, ..Page::default() };
     }
 
@@ -88,27 +88,26 @@ impl Area {
     }
 
     /// What is wrong with reading these bytes, and at which offset.
-    pub fn check_read(&self, side: Side, offsets: Range<usize>, memory: libc::c_int) -> Option<(Problem, usize)> {
+    pub fn check_read(&self, side: Side, offsets: Range<usize>) -> Option<(Problem, usize)> {
         let offsets = offsets.start..offsets.end.min(offsets.start + LONGEST_CHECKED);
-        let view = self.view(offsets.clone(), memory)?;
+        let view = self.view(offsets.clone())?;
         if let Some(offset) = self.stale_byte(side, &view) {
             return Some((Problem::Stale, offset));
         }
         // A read that takes in any written byte may be a copy of a struct with its padding.
         let run = offsets.len().clamp(SHORTEST_UNWRITTEN, WIDEST_READ);
         let start = if offsets.len() < run { offsets.start / run * run } else { offsets.start };
-        let view = if offsets.len() < run { self.view(start..self.len.min(start + run), memory)? } else { view };
+        let view = if offsets.len() < run { self.view(start..self.len.min(start + run))? } else { view };
         self.has_unwritten(side, &view, run).then_some((Problem::Unwritten, offsets.start))
     }
 
     /// The same for one piece of a longer copy. It may be padding, so it counts as unwritten only among 64 such bytes.
-    pub fn check_piece(&self, side: Side, offsets: Range<usize>, memory: libc::c_int) -> Option<(Problem, usize)> {
+    pub fn check_piece(&self, side: Side, offsets: Range<usize>) -> Option<(Problem, usize)> {
         let run = self.len.min(WIDEST_READ);
         let start = (offsets.start / run * run).min(self.len - run);
         let is_more_than_padding =
-            || self.view(start..start + run, memory).is_some_and(|it| self.has_unwritten(side, &it, run));
-        self.check_read(side, offsets, memory)
-            .filter(|&(problem, _)| problem == Problem::Stale || is_more_than_padding())
+            || self.view(start..start + run).is_some_and(|it| self.has_unwritten(side, &it, run));
+        self.check_read(side, offsets).filter(|&(problem, _)| problem == Problem::Stale || is_more_than_padding())
     }
 
     /// The offsets that an access reads. A vector load that starts before the data is a string routine's over-read.

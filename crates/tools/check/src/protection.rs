@@ -91,7 +91,7 @@ impl Checker {
         for area in self.areas.iter_mut().filter(|_| !watched.is_empty()) {
             for page in area.pages_in(Side::Host, pages.start.0, pages.len).unwrap_or_default() {
                 if area.page(Side::Host, page).is_watched {
-                    area.unwatch(Side::Host, page, self.host.memory);
+                    area.unwatch(Side::Host, page);
                 }
             }
         }

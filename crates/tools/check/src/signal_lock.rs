@@ -56,13 +56,8 @@ impl<T> Guard<T> {
         unsafe { &mut *self.0.value.get() }
     }
 
-    /// Keeps the lock held beyond the end of a signal handler.
-    pub fn leak(self) {
-        std::mem::forget(self);
-    }
-
     /// # Safety
-    /// This thread has leaked a guard, and not yet reclaimed it.
+    /// This thread has kept the lock by forgetting a guard, and not yet reclaimed it.
     pub unsafe fn reclaim(lock: &'static SignalLock<T>) -> Self {
         Self(lock)
     }

@@ -51,7 +51,7 @@ static IS_LOCKED_FOR_FORK: AtomicBool = AtomicBool::new(false);
 pub fn before_fork() {
     // The child must not inherit a lock that another thread holds. All pages open, because the kernel writes to some.
     CHECKER.with(|checker| checker.exempt(ALL_MEMORY));
-    CHECKER.lock().map(Guard::leak).inspect(|()| IS_LOCKED_FOR_FORK.store(true, Relaxed));
+    CHECKER.lock().map(std::mem::forget).inspect(|()| IS_LOCKED_FOR_FORK.store(true, Relaxed));
 }
 
 fn after_fork(work: impl FnOnce(&mut Checker)) {
@@ -93,7 +93,7 @@ fn handle_fault(address: usize, registers: &mut Registers) -> bool {
     checker.budget.charge_step(start);
     if matches!(resume, Resume::Step) && step(page, registers) {
         IS_LOCKED_FOR_STEP.store(true, Relaxed);
-        guard.leak();
+        std::mem::forget(guard);
     }
     !matches!(resume, Resume::Deliver)
 }

@@ -45,12 +45,6 @@ pub struct Options {
     /// Only every Nth test
     #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "10")]
     sample: Option<std::num::NonZeroUsize>,
-    /// Fill the build cache, and run nothing
-    #[arg(long)]
-    build_only: bool,
-    /// Only tests that are already built
-    #[arg(long)]
-    cached: bool,
     /// Only tests that failed when they last ran
     #[arg(long)]
     failed: bool,
@@ -75,12 +69,11 @@ enum Verdict {
     Listed,
     StockFailsToo,
     Skipped,
-    Built,
 }
 
 impl Verdict {
     fn label(self) -> &'static str {
-        ["passed", "failed", "listed", "fail on stock too", "skipped", "built"][self as usize]
+        ["passed", "failed", "listed", "fail on stock too", "skipped"][self as usize]
     }
 }
 
@@ -245,9 +238,9 @@ pub fn run(options: &Options) -> Result<()> {
             continue;
         }
         match test.plan(&gcc, &suite, options.device, options.optimise).with_context(|| test.name.clone())? {
-            Plan::Run(case) if !options.cached || case.build.is_cached()? => cases.push((test, case)),
+            Plan::Run(case) => cases.push((test, case)),
             Plan::Skip(reason) => skipped.push(format!("{}  {reason}\n", test.name)),
-            Plan::Run(_) | Plan::Unrelated => {}
+            Plan::Unrelated => {}
         }
     }
     let mut cases: Vec<_> = cases.into_iter().step_by(options.sample.map_or(1, usize::from)).collect();
@@ -260,28 +253,17 @@ pub fn run(options: &Options) -> Result<()> {
     fs::create_dir_all(&logs)?;
     fs::write(logs.join("skipped.txt"), skipped.concat())?;
 
-    let judge = if options.build_only {
-        None
-    } else {
-        let compares = options.device == Device::Host && options.runtime == Library::Ferry;
-        Some(Judge {
-            subject: Subject::new(options.runtime, &gcc, options)?,
-            stock: compares.then(|| Subject::new(Library::Stock, &gcc, options)).transpose()?,
-            known: lists::known_failures(&list, gcc.version())?,
-            logs: logs.clone(),
-        })
+    let compares = options.device == Device::Host && options.runtime == Library::Ferry;
+    let judge = Judge {
+        subject: Subject::new(options.runtime, &gcc, options)?,
+        stock: compares.then(|| Subject::new(Library::Stock, &gcc, options)).transpose()?,
+        known: lists::known_failures(&list, gcc.version())?,
+        logs: logs.clone(),
     };
     let (start, done) = (Instant::now(), AtomicUsize::new(0));
     crate::set_jobs(options.jobs)?;
     let verdicts = cases.iter().par_bridge().map(|(test, case)| {
-        let verdict = match &judge {
-            Some(judge) => judge.verdict(test, case),
-            None => case
-                .build
-                .program()
-                .map(|_| Verdict::Built)
-                .or_else(|error| error.downcast::<CompileError>().map(|_| Verdict::Skipped)),
-        };
+        let verdict = judge.verdict(test, case);
         let done = done.fetch_add(1, Ordering::Relaxed) + 1;
         if done.is_multiple_of(100) {
             eprintln!("  {done} of {} in {} s", cases.len(), start.elapsed().as_secs());

@@ -9,7 +9,6 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use object::read::elf::ElfFile64;
 use testkit::{checked, files_under, repository};
 
 use crate::runtime::{self, Profile};
@@ -88,22 +87,11 @@ fn fill(prefix: &Path, ferry: &Path) -> Result<()> {
 
 /// The newest version of glibc that one of the files needs, which is the oldest that they all run on.
 fn oldest_glibc(prefix: &Path) -> Result<String> {
-    let mut newest: Vec<u32> = Vec::new();
-    for file in LIBRARIES.map(|name| prefix.join("lib/ferry").join(name)).iter().chain([&prefix.join("bin/ferry")]) {
-        let bytes = fs::read(file)?;
-        let elf: ElfFile64 = ElfFile64::parse(bytes.as_slice())?;
-        let (endian, sections) = (elf.endian(), elf.elf_section_table());
-        let (mut libraries, names) = sections.gnu_verneed(endian, elf.data())?.context("no version is needed")?;
-        let names = sections.strings(endian, elf.data(), names)?;
-        while let Some((_, mut versions)) = libraries.next()? {
-            while let Some(version) = versions.next()? {
-                let name = String::from_utf8_lossy(version.name(endian, names)?);
-                let numbers =
-                    name.strip_prefix("GLIBC_").unwrap_or_default().split('.').map_while(|it| it.parse().ok());
-                newest = newest.max(numbers.collect());
-            }
-        }
-    }
+    let files = LIBRARIES.map(|name| prefix.join("lib/ferry").join(name));
+    let needs = checked(Command::new("readelf").arg("--version-info").args(files).arg(prefix.join("bin/ferry")))?;
+    let versions = needs.split_whitespace().filter_map(|word| word.strip_prefix("GLIBC_"));
+    let numbers = versions.map(|version| version.split('.').map_while(|it| it.parse().ok()).collect::<Vec<u32>>());
+    let newest = numbers.max().context("no version of glibc is needed")?;
     Ok(newest.iter().map(u32::to_string).collect::<Vec<_>>().join("."))
 }
 

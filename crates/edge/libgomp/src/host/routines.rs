@@ -133,7 +133,7 @@ entry_points! { "OMP_3.0":
 }
 
 fn pause(kind: c_int, device: Option<c_int>) -> c_int {
-    if matches!(kind, PAUSE_SOFT | PAUSE_HARD) && process::pause(device, kind == PAUSE_HARD) { 0 } else { -1 }
+    if matches!(kind, PAUSE_SOFT | PAUSE_HARD) && process::pause(device) { 0 } else { -1 }
 }
 
 entry_points! { "OMP_5.0":

@@ -1,7 +1,7 @@
 //! Tasks, task loops, task groups and task reductions.
 
 use super::Data;
-use sched::task::{self, Arguments, Dependences, Division, NewTask, Reductions, Taskloop};
+use sched::task::{self, Arguments, Constructor, Dependences, Division, NewTask, Reductions, Taskloop};
 use sched::workshare::Iterations;
 use sched::{Body, Outlined, target};
 use std::ffi::{c_int, c_uint};
@@ -17,8 +17,6 @@ const NOGROUP: c_uint = 1 << 11;
 const REDUCTION: c_uint = 1 << 12;
 const DETACH: c_uint = 1 << 13;
 const STRICT: c_uint = 1 << 14;
-
-type Constructor = Option<unsafe extern "C" fn(Data, Data)>;
 
 /// # Safety
 /// The first five arguments are those of one task construct.

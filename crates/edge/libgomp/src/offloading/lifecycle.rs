@@ -31,7 +31,7 @@ static ALLOCATOR: check::Allocator = check::Allocator;
 static HOOKS: DeviceHooks = DeviceHooks {
     num_devices: numbers::count,
     default_device: numbers::default_device,
-    pause: |device, _is_hard| if numbers::pause(device) { 0 } else { -1 },
+    pause: numbers::pause,
     allocate_managed: |len| memory::allocate_managed(len).or_stop(Site::default()).as_ptr(),
     allocate_pinned: |len| memory::allocate_pinned(len).as_ptr(),
     free_pinned: |pointer| memory::free_pinned(HostAddr::of(pointer)),
@@ -40,11 +40,8 @@ static HOOKS: DeviceHooks = DeviceHooks {
 
 static TWIN_RUNTIME: twin::Runtime = twin::Runtime {
     become_device: |number, count| {
-        devices::become_device(devices::Inside {
-            number: number as i32,
-            count: count as i32,
-            call_host: twin::call_host,
-        });
+        let inside = devices::Inside { number: number as i32, count: count as i32, call_host: twin::call_host };
+        devices::become_device(inside);
         sched::target::become_device(number);
     },
     run_region: |thread_limit, threads, body| {

@@ -27,6 +27,7 @@ pub(crate) trait Source {
     fn release(&self, block: Block);
 }
 
+#[derive(Default)]
 pub(crate) struct Heap {
     layout: Layout,
     /// The most that may be in use at once.
@@ -51,14 +52,9 @@ impl Heap {
             layout,
             limit,
             small: vec![Vec::new(); (LARGEST_SMALL / LINE) as usize + 1],
-            slabs: Vec::new(),
-            spare_large: BTreeSet::new(),
-            spare_large_bytes: 0,
+
             spare_small_limit: if layout == Layout::Packed { GPU_SPARE_SMALL } else { u64::MAX },
-            bump: BumpAllocator::default(),
-            in_use: 0,
-            most_in_use: 0,
-            reserved: 0,
+            ..Self::default()
         }
     }
 
@@ -76,7 +72,7 @@ impl Heap {
     }
 
     #[inline]
-    pub fn allocate(&mut self, request: Request, source: &(impl Source + ?Sized)) -> Result<Option<Allocation>> {
+    pub fn allocate(&mut self, request: Request, source: &impl Source) -> Result<Option<Allocation>> {
         let (host, len, align) = (request.host.start.0 as u64, request.host.len as u64, request.align.bytes() as u64);
         if len > self.limit.saturating_sub(self.in_use) {
             return Ok(None);
@@ -102,7 +98,7 @@ impl Heap {
     }
 
     #[inline]
-    pub fn release(&mut self, block: Block, source: &(impl Source + ?Sized)) {
+    pub fn release(&mut self, block: Block, source: &impl Source) {
         self.in_use -= block.len;
         if self.bump.release(block.base) {
         } else if self.layout == Layout::Guarded {
@@ -117,7 +113,7 @@ impl Heap {
         }
     }
 
-    fn release_large(&mut self, block: Block, source: &(impl Source + ?Sized)) {
+    fn release_large(&mut self, block: Block, source: &impl Source) {
         let limit =
             if self.layout == Layout::Packed { GPU_SPARE_LARGE } else { self.most_in_use.max(LEAST_SPARE_LIMIT) };
         if block.len > limit {
@@ -132,13 +128,13 @@ impl Heap {
     }
 
     /// Gives back every spare large block and every slab that is wholly spare.
-    pub fn trim(&mut self, source: &(impl Source + ?Sized)) {
+    pub fn trim(&mut self, source: &impl Source) {
         self.trim_large(source);
         self.trim_small(source);
     }
 
     #[cold]
-    fn trim_small(&mut self, source: &(impl Source + ?Sized)) {
+    fn trim_small(&mut self, source: &impl Source) {
         self.small.iter_mut().for_each(|spare| spare.sort_unstable());
         for (base, size) in std::mem::take(&mut self.slabs) {
             let spare = &mut self.small[(size / LINE) as usize];
@@ -158,14 +154,14 @@ impl Heap {
         }
     }
 
-    fn trim_large(&mut self, source: &(impl Source + ?Sized)) {
+    fn trim_large(&mut self, source: &impl Source) {
         for (len, base) in std::mem::take(&mut self.spare_large) {
             self.give_back(Block { base, len }, source);
         }
         self.spare_large_bytes = 0;
     }
 
-    fn give_back(&mut self, block: Block, source: &(impl Source + ?Sized)) {
+    fn give_back(&mut self, block: Block, source: &impl Source) {
         self.reserved -= block.len;
         source.release(block);
     }
@@ -177,7 +173,7 @@ impl Heap {
         host: u64,
         len: u64,
         modulus: u64,
-        source: &(impl Source + ?Sized),
+        source: &impl Source,
     ) -> Result<Option<Allocation>> {
         let need = len + if modulus <= LINE { host & (modulus - 1) } else { modulus - 1 };
         let len = rounded(need);
@@ -189,7 +185,7 @@ impl Heap {
     }
 
     #[inline]
-    fn take_small(&mut self, size: u64, source: &(impl Source + ?Sized)) -> Result<Option<DeviceAddr>> {
+    fn take_small(&mut self, size: u64, source: &impl Source) -> Result<Option<DeviceAddr>> {
         let class = (size / LINE) as usize;
         if self.small[class].is_empty()
             && let Some(base) = self.take_fresh(SLAB, source)?
@@ -200,7 +196,7 @@ impl Heap {
         Ok(self.small[class].pop())
     }
 
-    fn take_large(&mut self, len: u64, source: &(impl Source + ?Sized)) -> Result<Option<DeviceAddr>> {
+    fn take_large(&mut self, len: u64, source: &impl Source) -> Result<Option<DeviceAddr>> {
         match self.spare_large.range((len, DeviceAddr::NULL)..(len + 1, DeviceAddr::NULL)).next().copied() {
             Some(spare) => {
                 self.spare_large.remove(&spare);
@@ -212,7 +208,7 @@ impl Heap {
     }
 
     #[cold]
-    fn take_fresh(&mut self, len: u64, source: &(impl Source + ?Sized)) -> Result<Option<DeviceAddr>> {
+    fn take_fresh(&mut self, len: u64, source: &impl Source) -> Result<Option<DeviceAddr>> {
         let mut base = source.allocate(len)?;
         if base.is_none() {
             self.trim(source);
@@ -223,7 +219,7 @@ impl Heap {
     }
 
     /// The data ends as near to the guard page after it as its alignment allows.
-    fn take_guarded(&mut self, request: Request, source: &(impl Source + ?Sized)) -> Result<Option<Allocation>> {
+    fn take_guarded(&mut self, request: Request, source: &impl Source) -> Result<Option<Allocation>> {
         let (host, data, align) = (request.host.start.0 as u64, request.host.len as u64, request.align.bytes() as u64);
         // Host-compiled code may count on as much alignment as the host's copy has.
         let align = if host == 0 { align } else { align.max(1 << host.trailing_zeros().min(6)) };
@@ -238,13 +234,7 @@ impl Heap {
     }
 
     #[inline]
-    fn take_bumped(
-        &mut self,
-        host: u64,
-        len: u64,
-        align: u64,
-        source: &(impl Source + ?Sized),
-    ) -> Result<Option<Allocation>> {
+    fn take_bumped(&mut self, host: u64, len: u64, align: u64, source: &impl Source) -> Result<Option<Allocation>> {
         if self.bump.base.is_null() {
             self.bump.base = self.take_fresh(BumpAllocator::BYTES, source)?.unwrap_or_default();
         }

@@ -52,6 +52,7 @@ pub(crate) struct DeviceState {
 
 /// Everything that a construct decides with. The only copies that are made under its lock are small ones through
 /// a [`Window`].
+#[derive(Default)]
 pub(crate) struct LockedState {
     pub map: Map,
     pub heap: Heap,
@@ -92,12 +93,7 @@ impl DeviceState {
         let state = LockedState {
             map: if is_audited { Map::audited() } else { Map::default() },
             heap: Heap::new(backend.traits().layout, capacity),
-            bundles: Bundles::default(),
-            table: Table::default(),
-            queues: Queues::default(),
-            has_sleepers: false,
-            kernels: BTreeMap::new(),
-            allocations: BTreeMap::new(),
+            ..LockedState::default()
         };
         Ok(Self {
             number,

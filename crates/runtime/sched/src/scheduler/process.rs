@@ -168,13 +168,13 @@ pub fn after_fork_in_child() {
 }
 
 /// `omp_pause_resource` for one device, or for all of them. Returns whether it worked.
-pub fn pause(device: Option<i32>, hard: bool) -> bool {
+pub fn pause(device: Option<i32>) -> bool {
     let hooks = settings::hooks();
     let host = (hooks.num_devices)();
     match device.map(|number| if number == DEFAULT_DEVICE { (hooks.default_device)() } else { number }) {
-        None => pause_host() && (0..host).all(|number| (hooks.pause)(number, hard) == 0),
+        None => pause_host() && (0..host).all(hooks.pause),
         Some(number) if number == host || number == INITIAL_DEVICE => pause_host(),
-        Some(number) => (0..host).contains(&number) && (hooks.pause)(number, hard) == 0,
+        Some(number) => (hooks.pause)(number),
     }
 }
 

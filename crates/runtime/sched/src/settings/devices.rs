@@ -28,8 +28,8 @@ pub struct DeviceIcvs {
 pub struct DeviceHooks {
     pub num_devices: fn() -> i32,
     pub default_device: fn() -> i32,
-    /// Gets a number below `num_devices`, and returns 0 on success.
-    pub pause: fn(device: i32, hard: bool) -> i32,
+    /// False if there is no such device.
+    pub pause: fn(device: i32) -> bool,
     /// Returns null when the default device has no managed memory.
     pub allocate_managed: fn(size: usize) -> *mut u8,
     pub free_managed: fn(*mut u8),
@@ -50,7 +50,7 @@ pub(crate) fn hooks() -> &'static DeviceHooks {
     static NO_DEVICES: DeviceHooks = DeviceHooks {
         num_devices: || 0,
         default_device: || 0,
-        pause: |_, _| -1,
+        pause: |_| false,
         allocate_managed: |_| std::ptr::null_mut(),
         free_managed: |_| {},
         allocate_pinned: |_| std::ptr::null_mut(),

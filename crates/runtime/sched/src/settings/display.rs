@@ -1,7 +1,7 @@
 //! `OMP_DISPLAY_ENV`, in the format that the specification gives.
 
 use super::places::{Places, runs};
-use super::values::{BINDINGS, OFFLOAD_POLICIES, SCHEDULES, WAIT_POLICIES, WaitPolicy};
+use super::values::{BINDINGS, OFFLOAD_POLICIES, SCHEDULES, WAIT_POLICIES};
 use super::variable::{Scope, Variable};
 use super::{INVALID_DEVICE, OffloadPolicy, ProcBind, RuntimeSchedule, ScheduleKind, hooks};
 use crate::allocator::AllocatorSetting;
@@ -74,7 +74,7 @@ pub fn display(verbose: bool) {
     let (derived, icvs) = (all.derived(), all.initial_icvs());
     let mut out = Listing(format!("\nOPENMP DISPLAY ENVIRONMENT BEGIN\n  _OPENMP = '{OPENMP_VERSION}'\n"));
     let stack_size = all.stack_size().unwrap_or(0);
-    let wait_policy = all.wait_policy.get(all.device).unwrap_or(&WaitPolicy::Passive);
+    let wait_policy = all.wait_policy.get(all.device).unwrap_or(&0);
     out.scoped(&all.dynamic, &icvs.dynamic, boolean);
     out.scoped(&all.nested, &(icvs.max_active_levels > 1), boolean);
     out.scoped(&all.threads, &derived.threads, |threads| list(threads, u32::to_string));

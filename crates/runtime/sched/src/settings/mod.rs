@@ -18,42 +18,66 @@ use places::Places;
 use std::sync::OnceLock;
 use sys::env::{parse_bool, parse_keyword};
 use sys::{cpus, diagnostics};
-use values::{Display, WaitPolicy, count, list, positive};
+use values::{count, list, positive};
 use variable::{Environment, Variable};
 
 const DEFAULT_SPIN_COUNT: u64 = 300_000;
 
 static SETTINGS: OnceLock<Settings> = OnceLock::new();
 
-pub struct Settings {
-    /// The device that this process is, if it is not the host.
-    device: Option<u32>,
-    dynamic: Variable<bool>,
-    nested: Variable<bool>,
-    threads: Variable<Vec<u32>>,
-    schedule: Variable<RuntimeSchedule>,
-    bindings: Variable<Vec<ProcBind>>,
-    places: Variable<Places>,
-    cpu_affinity: Variable<Places>,
-    stack_size: Variable<usize>,
-    gnu_stack_size: Variable<usize>,
-    wait_policy: Variable<WaitPolicy>,
-    spin_count: Variable<u64>,
-    thread_limit: Variable<u32>,
-    max_active_levels: Variable<u32>,
-    teams: Variable<u32>,
-    teams_thread_limit: Variable<u32>,
-    cancellation: Variable<bool>,
-    default_device: Variable<i32>,
-    max_task_priority: Variable<u32>,
-    display_affinity: Variable<bool>,
-    affinity_format: Variable<String>,
-    allocator: Variable<AllocatorSetting>,
-    offload_policy: Variable<OffloadPolicy>,
-    display: Variable<Display>,
-    debug: Variable<bool>,
-    /// Worked out at first use, since that reads files.
-    derived: OnceLock<Derived>,
+const BOOLEAN: &str = "true or false";
+const POSITIVE: &str = "a positive whole number";
+const COUNT: &str = "a whole number, 0 or more";
+const SIZE: &str = "a size of 16K or more, such as 512K or 16M";
+
+/// Each row is a field, and the method of [`Environment`] that reads it.
+macro_rules! variables {
+    ($($field:ident: $type:ty = $read:ident $arguments:tt;)+) => {
+        pub struct Settings {
+            /// The device that this process is, if it is not the host.
+            device: Option<u32>,
+            $($field: Variable<$type>,)+
+            /// Worked out at first use, since that reads files.
+            derived: OnceLock<Derived>,
+        }
+
+        impl Settings {
+            fn read(from: &mut Environment, device: Option<u32>) -> Self {
+                Self { device, $($field: from.$read $arguments,)+ derived: OnceLock::new() }
+            }
+        }
+    };
+}
+
+variables! {
+    dynamic: bool = read("OMP_DYNAMIC", BOOLEAN, parse_bool);
+    nested: bool = read("OMP_NESTED", BOOLEAN, parse_bool);
+    threads: Vec<u32> =
+        read("OMP_NUM_THREADS", "positive whole numbers, such as 8 or 4,2", |text| list(text, positive));
+    schedule: RuntimeSchedule =
+        read("OMP_SCHEDULE", "static, dynamic, guided or auto, as in dynamic,4", values::schedule);
+    bindings: Vec<ProcBind> =
+        read("OMP_PROC_BIND", "true, false, or a list of primary, close and spread", values::bindings);
+    places: Places = read("OMP_PLACES", places::PLACES_SYNTAX, places::parse_places);
+    cpu_affinity: Places = read("GOMP_CPU_AFFINITY", places::CPU_LIST_SYNTAX, places::parse_cpu_affinity);
+    stack_size: usize = read("OMP_STACKSIZE", SIZE, values::stack_size);
+    gnu_stack_size: usize = read("GOMP_STACKSIZE", SIZE, values::stack_size);
+    wait_policy: u64 = read("OMP_WAIT_POLICY", "active or passive", |text| parse_keyword(text, values::WAIT_POLICIES));
+    spin_count: u64 = read("GOMP_SPINCOUNT", "a count such as 0 or 300k, or infinite", values::spin_count);
+    thread_limit: u32 = read("OMP_THREAD_LIMIT", POSITIVE, positive);
+    max_active_levels: u32 = read("OMP_MAX_ACTIVE_LEVELS", COUNT, count);
+    teams: u32 = read("OMP_NUM_TEAMS", POSITIVE, positive);
+    teams_thread_limit: u32 = read("OMP_TEAMS_THREAD_LIMIT", POSITIVE, positive);
+    cancellation: bool = read("OMP_CANCELLATION", BOOLEAN, parse_bool);
+    default_device: i32 = read("OMP_DEFAULT_DEVICE", "a device number", |text| Some(count(text)? as i32));
+    max_task_priority: u32 = read("OMP_MAX_TASK_PRIORITY", COUNT, count);
+    display_affinity: bool = read("OMP_DISPLAY_AFFINITY", BOOLEAN, parse_bool);
+    affinity_format: String = read_raw("OMP_AFFINITY_FORMAT", format::FORMAT_SYNTAX, format::parse_format);
+    allocator: AllocatorSetting = read_raw("OMP_ALLOCATOR", allocator::ALLOCATOR_SYNTAX, AllocatorSetting::parse);
+    offload_policy: OffloadPolicy =
+        read("OMP_TARGET_OFFLOAD", "default, mandatory or disabled", |text| parse_keyword(text, values::OFFLOAD_POLICIES));
+    display: Option<bool> = read("OMP_DISPLAY_ENV", "true, false or verbose", values::display);
+    debug: bool = read("GOMP_DEBUG", "0 or 1", parse_bool);
 }
 
 /// What a fork or a task needs, ready to hand.
@@ -97,49 +121,6 @@ impl Settings {
             environment.warnings.iter().for_each(diagnostics::warn);
         }
         settings
-    }
-
-    fn read(from: &mut Environment, device: Option<u32>) -> Self {
-        const BOOLEAN: &str = "true or false";
-        const POSITIVE: &str = "a positive whole number";
-        const COUNT: &str = "a whole number, 0 or more";
-        const SIZE: &str = "a size of 16K or more, such as 512K or 16M";
-        Self {
-            device,
-            dynamic: from.read("OMP_DYNAMIC", BOOLEAN, parse_bool),
-            nested: from.read("OMP_NESTED", BOOLEAN, parse_bool),
-            threads: from
-                .read("OMP_NUM_THREADS", "positive whole numbers, such as 8 or 4,2", |text| list(text, positive)),
-            schedule: from.read("OMP_SCHEDULE", "static, dynamic, guided or auto, as in dynamic,4", values::schedule),
-            bindings: from.read(
-                "OMP_PROC_BIND",
-                "true, false, or a list of primary, close and spread",
-                values::bindings,
-            ),
-            places: from.read("OMP_PLACES", places::PLACES_SYNTAX, places::parse_places),
-            cpu_affinity: from.read("GOMP_CPU_AFFINITY", places::CPU_LIST_SYNTAX, places::parse_cpu_affinity),
-            stack_size: from.read("OMP_STACKSIZE", SIZE, values::stack_size),
-            gnu_stack_size: from.read("GOMP_STACKSIZE", SIZE, values::stack_size),
-            wait_policy: from
-                .read("OMP_WAIT_POLICY", "active or passive", |text| parse_keyword(text, values::WAIT_POLICIES)),
-            spin_count: from.read("GOMP_SPINCOUNT", "a count such as 0 or 300k, or infinite", values::spin_count),
-            thread_limit: from.read("OMP_THREAD_LIMIT", POSITIVE, positive),
-            max_active_levels: from.read("OMP_MAX_ACTIVE_LEVELS", COUNT, count),
-            teams: from.read("OMP_NUM_TEAMS", POSITIVE, positive),
-            teams_thread_limit: from.read("OMP_TEAMS_THREAD_LIMIT", POSITIVE, positive),
-            cancellation: from.read("OMP_CANCELLATION", BOOLEAN, parse_bool),
-            default_device: from.read("OMP_DEFAULT_DEVICE", "a device number", |text| Some(count(text)? as i32)),
-            max_task_priority: from.read("OMP_MAX_TASK_PRIORITY", COUNT, count),
-            display_affinity: from.read("OMP_DISPLAY_AFFINITY", BOOLEAN, parse_bool),
-            affinity_format: from.read_raw("OMP_AFFINITY_FORMAT", format::FORMAT_SYNTAX, format::parse_format),
-            allocator: from.read_raw("OMP_ALLOCATOR", allocator::ALLOCATOR_SYNTAX, AllocatorSetting::parse),
-            offload_policy: from.read("OMP_TARGET_OFFLOAD", "default, mandatory or disabled", |text| {
-                parse_keyword(text, values::OFFLOAD_POLICIES)
-            }),
-            display: from.read("OMP_DISPLAY_ENV", "true, false or verbose", values::display),
-            debug: from.read("GOMP_DEBUG", "0 or 1", parse_bool),
-            derived: OnceLock::new(),
-        }
     }
 
     #[inline]
@@ -229,11 +210,8 @@ impl Settings {
     }
 
     pub(crate) fn spin_count(&self) -> u64 {
-        self.spin_count.get_or_hosts(self.device).copied().unwrap_or(match self.wait_policy.get_or_hosts(self.device) {
-            Some(WaitPolicy::Active) => u64::MAX,
-            Some(WaitPolicy::Passive) => 0,
-            None => DEFAULT_SPIN_COUNT,
-        })
+        let count = self.spin_count.get_or_hosts(self.device).or(self.wait_policy.get_or_hosts(self.device));
+        count.copied().unwrap_or(DEFAULT_SPIN_COUNT)
     }
 
     pub(crate) fn teams(&self) -> u32 {
@@ -259,8 +237,7 @@ impl Settings {
 
     /// Whether `OMP_DISPLAY_ENV` asks for the settings, and if so whether for all of them.
     pub(crate) fn display_at_start(&self) -> Option<bool> {
-        let display = *self.display.get(None).filter(|_| self.device.is_none())?;
-        (display != Display::Nothing).then_some(display == Display::Verbose)
+        *self.display.get(None).filter(|_| self.device.is_none())?
     }
 }
 

@@ -23,21 +23,8 @@ pub(super) const OFFLOAD_POLICIES: &[(&str, OffloadPolicy)] = &[
     ("DISABLED", OffloadPolicy::Disabled),
 ];
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum WaitPolicy {
-    Active,
-    Passive,
-}
-
-pub(super) const WAIT_POLICIES: &[(&str, WaitPolicy)] =
-    &[("ACTIVE", WaitPolicy::Active), ("PASSIVE", WaitPolicy::Passive)];
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Display {
-    Nothing,
-    Standard,
-    Verbose,
-}
+/// Each with the spin count that it stands for.
+pub(super) const WAIT_POLICIES: &[(&str, u64)] = &[("ACTIVE", u64::MAX), ("PASSIVE", 0)];
 
 /// A whole number that fits an `int`.
 pub(super) fn count(text: &str) -> Option<u32> {
@@ -83,7 +70,7 @@ pub(super) fn spin_count(text: &str) -> Option<u64> {
     })
 }
 
-pub(super) fn display(text: &str) -> Option<Display> {
-    let standard = |shows| if shows { Display::Standard } else { Display::Nothing };
-    parse_keyword(text, &[("verbose", Display::Verbose)]).or_else(|| parse_bool(text).map(standard))
+/// The value says whether to show all settings, if any are to be shown.
+pub(super) fn display(text: &str) -> Option<Option<bool>> {
+    parse_keyword(text, &[("verbose", Some(true))]).or_else(|| Some(parse_bool(text)?.then_some(false)))
 }

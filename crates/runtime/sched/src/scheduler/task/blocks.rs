@@ -1,6 +1,5 @@
 //! Memory for tasks. Each member keeps the blocks that it has used, and other threads hand them back.
 
-use crate::heap::heap_aligned;
 use crate::link::Link;
 use crossbeam_utils::CachePadded;
 use std::cell::Cell;
@@ -131,8 +130,12 @@ impl FreeBatch {
     }
 }
 
+/// Memory for `libc::free`. `align` is a power of two, and at least a pointer's.
 fn from_heap(size: usize, align: usize) -> NonNull<u8> {
-    heap_aligned(size, align).unwrap_or_else(|| fatal(format_args!("out of memory for a task of {size} bytes")))
+    let mut block = ptr::null_mut();
+    // SAFETY: the call writes only `block`.
+    unsafe { libc::posix_memalign(&mut block, align, size) };
+    NonNull::new(block.cast()).unwrap_or_else(|| fatal(format_args!("out of memory for a task of {size} bytes")))
 }
 
 impl Drop for Blocks {

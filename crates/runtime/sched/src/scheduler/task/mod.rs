@@ -23,8 +23,7 @@ pub use detach::{Completion, fulfill_event, spawn_async};
 pub(crate) use group::Group;
 pub use group::{begin_group, end_group};
 pub use reduction::{Reductions, find_private_copy};
-pub(crate) use spawn::wait_for;
-pub use spawn::{Arguments, NewTask, join_dependences};
+pub use spawn::{Arguments, Constructor, NewTask, join_dependences, wait_for};
 pub use taskloop::{Division, Taskloop};
 
 pub use last::LastTask;
@@ -64,6 +63,7 @@ struct Flags: u32 {
 
 /// The first line holds what children on other threads touch, up to the remote half of `children`. The second holds
 /// what the task's own thread touches whenever it makes a child.
+#[derive(Default)]
 #[repr(C, align(64))]
 pub(crate) struct Task {
     body: Option<Body>,
@@ -100,24 +100,6 @@ impl std::ops::Deref for Runnable {
 }
 
 impl Task {
-    pub fn implicit() -> Self {
-        Self {
-            body: None,
-            parent: Cell::new(None),
-            home: None,
-            node: Cell::new(None),
-            runner: AtomicPtr::default(),
-            priority: 0,
-            halves: AtomicU8::new(0),
-            children: Tally::default(),
-            group: Cell::new(None),
-            table: Cell::new(None),
-            depth: 0,
-            flags: Cell::default(),
-            icvs: Cell::default(),
-        }
-    }
-
     /// Readies an implicit task for another region.
     #[inline]
     pub fn restart(&self, icvs: Icvs, group: Option<Link<Group>>) {

@@ -20,13 +20,15 @@ const LONGEST_BACKLOG: u64 = 1 << 14;
 /// instead, so a chain in which each task makes the next unwinds.
 const INLINE_STACK_BYTES: usize = 32 << 10;
 
+/// Runs C++ copy constructors, or packs arrays of variable length.
+pub type Constructor = Option<unsafe extern "C" fn(*mut c_void, *mut c_void)>;
+
 /// How to make a task's own copy of the block of variables that its body takes.
 #[derive(Clone, Copy)]
 pub struct Arguments {
     size: usize,
     align: usize,
-    /// Runs C++ copy constructors, or packs arrays of variable length.
-    construct: Option<unsafe extern "C" fn(*mut c_void, *mut c_void)>,
+    construct: Constructor,
 }
 
 impl Arguments {
@@ -34,11 +36,7 @@ impl Arguments {
     /// These describe the data of the body that they are used with: `construct(copy, data)`, or else copying `size`
     /// bytes, makes a block that the function accepts at any later time. `align` is a power of two.
     #[inline]
-    pub unsafe fn new(
-        size: usize,
-        align: usize,
-        construct: Option<unsafe extern "C" fn(*mut c_void, *mut c_void)>,
-    ) -> Self {
+    pub unsafe fn new(size: usize, align: usize, construct: Constructor) -> Self {
         Self { size, align, construct }
     }
 
@@ -274,10 +272,14 @@ impl Thread {
 }
 
 /// Waits for the earlier children that a task with these dependences would follow.
-pub(crate) fn wait_for(dependences: Dependences) {
-    if dependences.is_empty() {
-        return;
+#[inline]
+pub fn wait_for(dependences: Dependences) {
+    if !dependences.is_empty() {
+        wait_for_predecessors(dependences);
     }
+}
+
+fn wait_for_predecessors(dependences: Dependences) {
     let thread = Thread::current();
     if let Some(table) = thread.task.get().table.get().filter(|table| !table.are_met(dependences)) {
         table.sweep_if_due();

@@ -70,7 +70,7 @@ impl Member {
             mailbox: CachePadded::default(),
             queue: CachePadded::default(),
             blocks: Blocks::default(),
-            implicit: Task::implicit(),
+            implicit: Task::default(),
             local: CachePadded::new(Local {
                 peers: Cell::new(team.shape().members),
                 crowded: Cell::new(false),

@@ -1,21 +1,24 @@
-//! Launches on one stream.
+//! One stream, and its launches.
 
-use std::ffi::c_void;
+mod staging;
+
+use std::ffi::{c_uint, c_void};
 use std::sync::Arc;
 
 use device::gpu::Icvs;
-use device::{DriverEvent, Error, Geometry, Host, Launch, Result, Rows, Stream, Transfer, images};
-use map::{Block, DeviceAddr, HostRange};
+use device::{Error, Geometry, Host, Launch, Result, Route, Rows, Stream, Transfer, images};
+use map::{Block, DeviceAddr};
 
+use self::staging::Staging;
 use crate::clock::Clock;
 use crate::context::Context;
-use crate::driver::Handle;
+use crate::driver::{Copy2D, Handle, Side2D, Status, call};
 use crate::geometry::{self, WARP};
 use crate::kernel::LoadedKernel;
 use crate::module::{Loader, Modules};
 use crate::settings;
 use crate::stacks::{Stacks, WARP_STACK_BYTES};
-use crate::staging::{Ordering, StagingStream};
+
 use crate::turns::{Shape, Turns};
 
 /// A stream keeps stacks up to this size for itself, and spares a small launch the pool's lock.
@@ -38,11 +41,27 @@ impl Shared {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ordering {
+    /// Like libgomp's work, so that calls to CUDA libraries on the null stream need no synchronisation.
+    WithNullStream = 0,
+    Independent = 1,
+}
+
 pub struct CudaStream {
     shared: Arc<Shared>,
-    stream: StagingStream,
-    /// Moves the data of reverse offloads while `stream` is stuck in the kernel.
-    side: StagingStream,
+    context: &'static Context,
+    ordering: Ordering,
+    /// Made on first use.
+    handle: Option<Handle>,
+    is_adopted: bool,
+    /// The program has the handle, so there may be work on the stream that ferry does not know of. It may also wait
+    /// for the stream by itself, so its data is never staged.
+    is_exposed: bool,
+    has_work: bool,
+    staging: Staging,
+    /// Moves the data of reverse offloads while this stream is stuck in the kernel.
+    side: Option<Box<Self>>,
     stacks: Block,
     /// An OpenMP kernel may still be running.
     has_turn: bool,
@@ -52,17 +71,23 @@ pub struct CudaStream {
 }
 
 impl CudaStream {
-    pub fn new(shared: Arc<Shared>) -> Self {
-        let [stream, side] = [Ordering::WithNullStream, Ordering::Independent]
-            .map(|ordering| StagingStream::new(shared.context, ordering));
+    pub fn new(shared: Arc<Shared>, ordering: Ordering) -> Self {
+        let (handle, is_adopted, is_exposed, has_work, staging, side, stacks, has_turn, clock, kernels) =
+            Default::default();
         Self {
+            context: shared.context,
             shared,
-            stream,
+            ordering,
+            handle,
+            is_adopted,
+            is_exposed,
+            has_work,
+            staging,
             side,
-            stacks: Block::default(),
-            has_turn: false,
-            clock: Clock::default(),
-            kernels: Vec::new(),
+            stacks,
+            has_turn,
+            clock,
+            kernels,
         }
     }
 
@@ -78,7 +103,7 @@ impl CudaStream {
         let pointers = parameters.each_ref().map(|parameter| std::ptr::from_ref(parameter).cast_mut().cast::<c_void>());
         let pointers = if N == 0 { std::ptr::null_mut() } else { pointers.as_ptr().cast_mut() };
         // SAFETY: each of GCC's kernels takes these parameters, which the driver copies before it returns.
-        self.stream.enqueue("cuLaunchKernel", |driver, stream| unsafe {
+        self.enqueue("cuLaunchKernel", |driver, stream| unsafe {
             (driver.cuLaunchKernel)(
                 function,
                 blocks,
@@ -101,10 +126,10 @@ impl CudaStream {
         if self.stacks.len < len {
             // An earlier kernel may still be using the old ones.
             if self.stacks.len > 0 {
-                self.stream.finish()?;
-                self.shared.stacks.put_back(std::mem::take(&mut self.stacks), self.shared.context);
+                self.synchronize()?;
+                self.shared.stacks.put_back(std::mem::take(&mut self.stacks), self.context);
             }
-            self.stacks = self.shared.stacks.take(len, self.shared.context)?.unwrap_or_default();
+            self.stacks = self.shared.stacks.take(len, self.context)?.unwrap_or_default();
         }
         Ok(self.stacks.len >= len)
     }
@@ -122,7 +147,7 @@ impl CudaStream {
     /// Waits for the stream's work first. After a fault the others get their turn too, and so hear of it.
     #[inline(always)]
     fn give_up_turn(&mut self) -> Result<()> {
-        let outcome = self.stream.finish();
+        let outcome = self.synchronize();
         if std::mem::take(&mut self.has_turn) {
             self.shared.turns.leave();
         }
@@ -138,9 +163,9 @@ impl CudaStream {
         host: &dyn Host,
     ) -> Result<()> {
         let changed = kernel.changing_icvs.filter(|_| Icvs::matter_to(launch.geometry));
-        let icvs = changed.map_or(Ok(self.shared.icvs), |addr| Icvs::read(addr, &mut self.stream))?;
+        let icvs = changed.map_or(Ok(self.shared.icvs), |addr| Icvs::read(addr, self))?;
         let (teams, threads) = icvs.complete(asked.0, asked.1);
-        let (mut blocks, threads) = geometry::teams(self.shared.context, kernel, teams, threads);
+        let (mut blocks, threads) = geometry::teams(self.context, kernel, teams, threads);
         let shape = |blocks| {
             let teams = |asked| if asked == 0 || asked == blocks { blocks } else { Shape::UNKNOWN_TEAMS };
             Shape { threads: threads as u8, teams: asked.0.map_or(Shape::NO_TEAMS, teams) }
@@ -189,21 +214,24 @@ impl CudaStream {
         if mailboxes.is_empty() {
             return self.start_teams(kernel, launch, asked, host);
         }
-        self.side.prepare()?;
-        let frees_put_off = self.shared.context.put_off_frees();
+        let mut side =
+            self.side.take().unwrap_or_else(|| Box::new(Self::new(self.shared.clone(), Ordering::Independent)));
+        side.prepare()?;
+        let frees_put_off = self.context.put_off_frees();
         self.start_teams(kernel, launch, asked, host)?;
-        while !self.stream.is_idle().map_err(|error| self.shared.modules.explain(error))? {
+        while !self.is_idle().map_err(|error| self.shared.modules.explain(error))? {
             let mut has_served = false;
             for mailbox in std::iter::repeat_n(&mailboxes, LOOKS_PER_QUERY).flatten() {
-                has_served |= mailbox.serve(host, &mut self.side)?;
+                has_served |= mailbox.serve(host, &mut *side)?;
                 std::hint::spin_loop();
             }
             if !has_served {
                 std::thread::yield_now();
             }
         }
+        self.side = Some(side);
         drop(frees_put_off);
-        self.shared.context.release_put_off();
+        self.context.release_put_off();
         Ok(())
     }
 }
@@ -219,7 +247,7 @@ impl Loader for CudaStream {
     }
 
     fn context(&self) -> &'static Context {
-        self.shared.context
+        self.context
     }
 
     fn run_alone(&mut self, function: Handle, needs_stack: bool) -> Result<()> {
@@ -234,93 +262,79 @@ impl Loader for CudaStream {
     }
 }
 
-impl Transfer for CudaStream {
-    #[inline]
-    unsafe fn upload(&mut self, to: DeviceAddr, from: HostRange) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.stream.upload(to, from) }
-    }
-
-    #[inline]
-    unsafe fn download(&mut self, to: HostRange, from: DeviceAddr) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.stream.download(to, from) }
-    }
-
-    #[inline]
-    fn write(&mut self, to: DeviceAddr, bytes: &[u8]) -> Result<()> {
-        self.stream.write(to, bytes)
-    }
-
-    #[inline]
-    fn submit(&mut self) -> Result<bool> {
-        self.stream.submit()
-    }
-
-    fn record_event(&mut self) -> Result<Option<DriverEvent>> {
-        let mut event = Handle::default();
-        // SAFETY: the event is made before it is recorded.
-        unsafe {
-            crate::driver::call!(self.shared.context.enter()?, cuEventCreate(&mut event, 0))?;
-            self.stream.enqueue("cuEventRecord", |driver, stream| (driver.cuEventRecord)(event, stream))?;
-        }
-        Ok(Some(DriverEvent(event.0.expose_provenance())))
-    }
-
-    fn take_times(&mut self, events: [DriverEvent; 2]) -> Result<Option<[std::time::Instant; 2]>> {
-        self.clock.take_times(self.shared.context, events)
-    }
-
-    #[inline]
-    fn finish(&mut self) -> Result<()> {
-        self.give_up_turn()?;
-        if self.stacks.len > LARGEST_OWN_STACKS {
-            self.shared.stacks.put_back(std::mem::take(&mut self.stacks), self.shared.context);
-        }
-        Ok(())
-    }
-}
-
 impl Stream for CudaStream {
     fn copy(&mut self, to: DeviceAddr, from: DeviceAddr, len: usize) -> Result<()> {
         // SAFETY: the driver checks both ranges.
-        self.stream.enqueue("cuMemcpyDtoDAsync", |driver, stream| unsafe {
+        self.enqueue("cuMemcpyDtoDAsync", |driver, stream| unsafe {
             (driver.cuMemcpyDtoDAsync_v2)(to.0, from.0, len, stream)
         })
     }
 
     fn fill(&mut self, to: DeviceAddr, byte: u8, len: usize) -> Result<()> {
         // SAFETY: the driver checks the range.
-        self.stream
-            .enqueue("cuMemsetD8Async", |driver, stream| unsafe { (driver.cuMemsetD8Async)(to.0, byte, len, stream) })
+        self.enqueue("cuMemsetD8Async", |driver, stream| unsafe { (driver.cuMemsetD8Async)(to.0, byte, len, stream) })
     }
 
     #[inline]
     fn launch(&mut self, launch: Launch, host: &dyn Host) -> Result<()> {
-        let Some(ptx) = self.shared.context.inspector else { return self.start_region(launch, host) };
+        let Some(ptx) = self.context.inspector else { return self.start_region(launch, host) };
         // SAFETY: it waits for the kernel. An error before that is the kernel's fault, or else ends the process.
         unsafe { ptx.observe(host, || self.start_region(launch, host).and_then(|()| self.finish())) }
     }
 
     unsafe fn copy_rows(&mut self, rows: Rows) -> Result<bool> {
-        // SAFETY: the caller's promise.
-        unsafe { self.stream.copy_rows(rows) }
+        let Rows { route, pitches: [to_pitch, from_pitch], len, count } = rows;
+        let (to, from) = match route {
+            _ if to_pitch.max(from_pitch) > i32::MAX as usize => return Ok(false),
+            Route::ToDevice { from, .. } if crate::vtables::registered_bytes_at(from) > 0 => return Ok(false),
+            Route::ToDevice { to, from } => (Side2D::on_device(to, to_pitch), Side2D::on_host(from, from_pitch)),
+            Route::ToHost { to, from } => (Side2D::on_host(to, to_pitch), Side2D::on_device(from, from_pitch)),
+            Route::Within { to, from } => (Side2D::on_device(to, to_pitch), Side2D::on_device(from, from_pitch)),
+        };
+        let request = Copy2D { from, to, width: len, height: count };
+        // The call that takes any pitch has no stream, and may return before a copy to the device has ended.
+        self.synchronize()?;
+        let driver = self.context.enter()?;
+        // SAFETY: the caller's promise. The driver checks the device's rows.
+        unsafe { call!(driver, cuMemcpy2DUnaligned_v2(&request)) }?;
+        // SAFETY: the null stream always exists.
+        unsafe { call!(driver, cuStreamSynchronize(Handle::default())) }.map(|()| true)
     }
 
     fn native_stream(&mut self) -> Result<Option<*mut c_void>> {
-        self.stream.prepare().map(|handle| Some(handle.0))
+        self.prepare().map(|handle| Some(handle.0))
     }
 
     fn share_stream(&mut self, replacement: Option<*mut c_void>) -> Result<Option<*mut c_void>> {
-        replacement.map_or(Ok(()), |stream| self.stream.adopt(Handle(stream)))?;
-        self.stream.expose().map(|handle| Some(handle.0))
+        if let Some(handle) = replacement.map(Handle) {
+            self.synchronize()?;
+            // The old stream is left alone: the program may have given it to another queue.
+            self.is_adopted |= self.handle.replace(handle) != Some(handle);
+        }
+        self.is_exposed = true;
+        self.flush()?;
+        self.handle.map_or_else(|| self.prepare(), Ok).map(|handle| Some(handle.0))
     }
 
-    fn follow_stream(&mut self, stream: *mut c_void) -> Result<bool> {
-        self.stream.follow(Handle(stream)).map(|()| true)
+    fn follow_stream(&mut self, other: *mut c_void) -> Result<bool> {
+        const WITHOUT_TIMING: c_uint = 2;
+        let (driver, mut event) = (self.context.enter()?, Handle::default());
+        // SAFETY: both streams exist, and the event does until the last call.
+        unsafe {
+            call!(driver, cuEventCreate(&mut event, WITHOUT_TIMING))?;
+            call!(driver, cuEventRecord(event, Handle(other)))?;
+            self.enqueue("cuStreamWaitEvent", |driver, stream| (driver.cuStreamWaitEvent)(stream, event, 0))?;
+            call!(driver, cuEventDestroy_v2(event)).map(|()| true)
+        }
     }
 
     fn is_idle(&mut self) -> Result<bool> {
-        self.stream.is_idle()
+        self.flush()?;
+        let Some(handle) = self.handle else { return Ok(true) };
+        // SAFETY: the stream exists.
+        match self.context.on_stream(|driver| unsafe { (driver.cuStreamQuery)(handle) })? {
+            Status::NOT_READY => Ok(false),
+            status => self.context.driver.check("cuStreamQuery", status).map(|()| true),
+        }
     }
 }
