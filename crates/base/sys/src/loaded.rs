@@ -45,6 +45,15 @@ impl Object {
         crate::source::file_mapped_at(self.extent().start).filter(|_| !self.is_named("linux-vdso"))
     }
 
+    /// Whether its read-only data has these bytes. It must stay loaded meanwhile, as the executable does.
+    pub fn has_constant(&self, bytes: &[u8]) -> bool {
+        let mut constants = self.segments(libc::PT_LOAD).filter(|(_, flags)| flags & !libc::PF_X == libc::PF_R);
+        // SAFETY: the loader has mapped the segment for reading.
+        constants.any(|(range, _)| unsafe {
+            !libc::memmem(range.start.as_ptr(), range.len, bytes.as_ptr().cast(), bytes.len()).is_null()
+        })
+    }
+
     pub fn is_named(&self, prefix: &str) -> bool {
         self.name.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
     }

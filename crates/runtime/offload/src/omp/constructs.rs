@@ -9,8 +9,8 @@ use map::{Clause, EntryOrigin, HostAddr, HostRange, Model, Site};
 use sched::target::{self as tasks, Dependences, OffloadPolicy};
 
 use super::deferred::{self, Job};
-use super::locals;
 use super::numbers::{self, ConstructDevice};
+use super::{fortran, locals};
 use crate::clauses::arguments::Arguments;
 use crate::clauses::snapshot::Snapshot;
 use crate::clauses::{Clauses, StoredClauses};
@@ -52,9 +52,13 @@ pub struct TargetConstruct<'a> {
 /// # Safety
 /// `function` is the host's version of the region that takes these clauses.
 #[inline]
-pub unsafe fn target(construct: TargetConstruct, order: Order) -> Result<()> {
+pub unsafe fn target(construct: TargetConstruct, mut order: Order) -> Result<()> {
     let TargetConstruct { device, function, clauses, geometry, site } = construct;
     let device = device.resolve()?;
+    // gfortran drops the `depend` clauses of a combined construct such as `target teams`, so it may have had any.
+    if order.nowait && order.dependences.is_empty() && fortran::is_present() {
+        order.dependences = Dependences::ON_ALL_MEMORY;
+    }
     if is_deferred(device, &order)
         && let Some(scalars) = locals::scalars_to_take(&clauses.items, device, order.dependences)
     {
@@ -65,7 +69,9 @@ pub unsafe fn target(construct: TargetConstruct, order: Order) -> Result<()> {
     if !order.wait() {
         return Ok(());
     }
-    wait_for_deferred(device, clauses);
+    if let Some(device) = device {
+        deferred::wait_for_users(device, |_| (!fortran::is_present()).then(|| data(&clauses.items).collect()));
+    }
     run(device, clauses, &mut call, None, site)
 }
 
@@ -77,7 +83,7 @@ fn is_deferred(device: Option<&DeviceState>, order: &Order) -> bool {
 
 #[inline]
 fn wait_for_deferred(device: Option<&'static DeviceState>, clauses: &Clauses) {
-    device.into_iter().for_each(|device| deferred::wait_for_users(device, |_| data(&clauses.items).collect()));
+    device.into_iter().for_each(|device| deferred::wait_for_users(device, |_| Some(data(&clauses.items).collect())));
 }
 
 /// The program's own data, without the pointers and descriptors that the compiler has added.
@@ -225,7 +231,7 @@ pub fn data_begin(device: ConstructDevice, clauses: &Clauses, site: Site) -> Res
 pub fn data_end() -> Result<()> {
     DATA_REGIONS.with(|regions| {
         regions.end(|session, region| {
-            deferred::wait_for_users(session.directive.device, |map| map.held_by(region).collect());
+            deferred::wait_for_users(session.directive.device, |map| Some(map.held_by(region).collect()));
         })
     })
 }

@@ -227,19 +227,19 @@ impl Chain {
     }
 }
 
-/// Waits for this thread's deferred constructs that use the `data` of a synchronous one. OpenMP leaves that to a
-/// `taskwait`, but libgomp on an NVIDIA card defers nothing, so programs that lack one work there.
+/// Waits for this thread's deferred constructs that use the `data` of a synchronous one, or for all if that is `None`.
+/// OpenMP leaves that to a `taskwait`, but libgomp on an NVIDIA card defers nothing, so programs that lack one work there.
 ///
 /// A construct that waits for a host task is left alone, since that may need this thread.
 #[inline]
-pub(crate) fn wait_for_users(device: &'static DeviceState, data: impl FnOnce(&Map) -> Vec<HostRange>) {
+pub(crate) fn wait_for_users(device: &'static DeviceState, data: impl FnOnce(&Map) -> Option<Vec<HostRange>>) {
     if CHAINS.with(|chains| !chains.borrow().started.is_empty()) {
         wait_for_chains(device, data);
     }
 }
 
 #[cold]
-fn wait_for_chains(device: &'static DeviceState, data: impl FnOnce(&Map) -> Vec<HostRange>) {
+fn wait_for_chains(device: &'static DeviceState, data: impl FnOnce(&Map) -> Option<Vec<HostRange>>) {
     let chains = CHAINS.with(|chains| {
         let chains = &mut *chains.borrow_mut();
         chains.forget_ended();
@@ -250,7 +250,8 @@ fn wait_for_chains(device: &'static DeviceState, data: impl FnOnce(&Map) -> Vec<
         let (data, mut awaited, mut is_one_waiting) = (data(map), Vec::new(), false);
         for started in chains.started.iter().rev() {
             // One that has yet to start may be waiting for any before it.
-            if is_one_waiting || data.iter().any(|&section| started.may_use(device, map, section)) {
+            let uses = |data: &Vec<_>| data.iter().any(|&section| started.may_use(device, map, section));
+            if is_one_waiting || data.as_ref().is_none_or(uses) {
                 is_one_waiting |= started.chain.phase() == Phase::Waiting;
                 awaited.push(started.chain.clone());
             }

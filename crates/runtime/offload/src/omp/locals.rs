@@ -8,9 +8,9 @@
 use map::{Clause, HostRange};
 use sched::target::Dependences;
 use smallvec::SmallVec;
-use sys::{host_memory, loaded};
+use sys::host_memory;
 
-use super::deferred;
+use super::{deferred, fortran};
 use crate::clauses::arguments::stands_alone;
 use crate::state::DeviceState;
 
@@ -46,15 +46,10 @@ fn unmapped_scalars(clauses: &[Clause], device: Option<&DeviceState>) -> Option<
         } else if !motion.from && section.len <= LARGEST_SCALAR && device.is_some() {
             // Not on the host, where what a region writes to mapped data stays, and no map says what is mapped.
             scalars.push(section);
-        } else if motion.implicit || has_fortran() {
+        } else if motion.implicit || fortran::is_present() {
+            // Only gfortran maps a frame without marking the clause as its own.
             return None;
         }
     }
     Some(scalars)
-}
-
-/// Only there does the compiler map a frame without marking the clause as its own.
-#[cold]
-fn has_fortran() -> bool {
-    loaded::objects().iter().any(|object| object.is_named("libgfortran"))
 }

@@ -2,6 +2,7 @@
 
 mod constructs;
 mod deferred;
+mod fortran;
 mod locals;
 pub mod memory;
 pub mod numbers;

@@ -37,6 +37,8 @@ impl Default for Dependences {
 
 impl Dependences {
     pub const NONE: Self = Self { items: std::ptr::null(), writes: 0, turns: 0, reads: 0, len: 0 };
+    /// `depend(inout: omp_all_memory)`
+    pub const ON_ALL_MEMORY: Self = Self { items: &ALL_MEMORY, writes: 1, turns: 1, reads: 1, len: 1 };
 
     /// # Safety
     /// `list` is null or a list in either of GCC's layouts, which stays valid for as long as the result is used.
