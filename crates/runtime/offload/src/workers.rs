@@ -2,17 +2,21 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sys::fork::Lazy;
-use sys::sync::{LOOKS_BEFORE_SLEEP, linger, lock};
+use sys::sync::lock;
 
 /// More deferred constructs than this wait their turn.
 const MOST_WORKERS: usize = 64;
 
 /// A worker ends after this long without work, since a process whose main thread has exited lasts as long as it does.
 const LONGEST_IDLE: Duration = Duration::from_millis(500);
+
+/// The next job mostly follows within this time, and waking a worker for each would cost more than the job.
+const LONGEST_SPIN: Duration = Duration::from_micros(40);
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -26,6 +30,8 @@ pub(crate) fn get() -> &'static Workers {
 pub(crate) struct Workers {
     state: Mutex<State>,
     has_work: Condvar,
+    /// A hint for workers that spin, and so need not take the lock.
+    has_jobs: AtomicBool,
 }
 
 #[derive(Default)]
@@ -47,6 +53,7 @@ impl Workers {
     pub fn run(&'static self, job: impl FnOnce() + Send + 'static) {
         let mut state = lock(&self.state);
         state.jobs.push_back(Box::new(job));
+        self.has_jobs.store(true, Relaxed);
         let (waiting, awake) = (state.jobs.len(), state.idle - state.asleep);
         if waiting <= awake {
         } else if waiting <= state.idle {
@@ -75,14 +82,9 @@ impl Workers {
 
     fn work(&self) {
         sys::sanitizer::set_hidden(true);
-        let (mut state, mut looks_left) = (lock(&self.state), 0);
+        let mut state = lock(&self.state);
         loop {
             let Some(job) = state.jobs.pop_front() else {
-                // The next job mostly follows at once, and waking a worker for each would cost more than the job.
-                if looks_left > 0 {
-                    (state, looks_left) = (linger(&self.state, state), looks_left - 1);
-                    continue;
-                }
                 state.asleep += 1;
                 let sleep;
                 (state, sleep) =
@@ -96,11 +98,17 @@ impl Workers {
                 continue;
             };
             state.idle -= 1;
+            self.has_jobs.store(!state.jobs.is_empty(), Relaxed);
             drop(state);
             IS_BUSY.set(true);
             job();
-            (state, looks_left) = (lock(&self.state), LOOKS_BEFORE_SLEEP);
-            state.idle += usize::from(IS_BUSY.replace(false));
+            self.wind_down();
+            let since = Instant::now();
+            while !self.has_jobs.load(Relaxed) && since.elapsed() < LONGEST_SPIN {
+                // The thread that is to give it may need this core.
+                std::thread::yield_now();
+            }
+            state = lock(&self.state);
         }
     }
 }

@@ -11,6 +11,7 @@ use device::{OrStop, Result, images};
 use events::Boundary;
 use map::{EntryOrigin, HostRange, Map, Site};
 use sched::target::{self as tasks, Completion, Dependences, LastTask};
+use sys::arch;
 use sys::sync::{self, lock};
 
 use super::constructs::DeferredConstruct;
@@ -133,6 +134,7 @@ impl Chains {
             return Some(job);
         }
         state.jobs.push((site, job));
+        lines(state.jobs.as_ptr_range().end.wrapping_add(2)).for_each(arch::prefetch_for_write);
         sys::sanitizer::release(&*started.chain);
         None
     }
@@ -181,6 +183,10 @@ impl Started {
     }
 }
 
+fn lines<T>(item: *const T) -> impl Iterator<Item = *const T> {
+    (0..size_of::<T>()).step_by(64).map(move |offset| item.wrapping_byte_add(offset))
+}
+
 impl Chain {
     fn phase(&self) -> Phase {
         lock(&self.state).phase
@@ -198,7 +204,9 @@ impl Chain {
             drop(state);
             sys::sanitizer::acquire(self);
             let _inside = Boundary::enter();
-            for (site, job) in &jobs {
+            for (index, (site, job)) in jobs.iter().enumerate() {
+                // Another core has written them.
+                lines(jobs.as_ptr().wrapping_add(index + 2)).for_each(arch::prefetch);
                 match job {
                     Job::Construct(construct) => construct.run(*site),
                     Job::Routine(routine) => routine(),
