@@ -64,6 +64,8 @@ pub fn wait_all(waiter: Async) -> Result<()> {
 fn wait_for(queue: Option<i32>, waiter: Option<i32>) -> Result<()> {
     let Some(device) = current_device()? else { return Ok(()) };
     match waiter {
+        // Waiting for a queue that was never used gives the waiter no stream.
+        Some(_) if queue.is_some_and(|queue| Queue::existing(device, queue).is_none()) => {}
         Some(waiter) => Queue::new(device, waiter)?.follow(queue)?,
         None => order::wait(device, queue)?,
     }
