@@ -1,14 +1,7 @@
-/* A triad and a five-point stencil on resident data, beside the same loops on all of the host's cores.
-   Rows are nanoseconds per element. Build with -fopenmp, or with -fopenacc for the acc_ rows alone. */
-#include "bench.h"
+/* Four kernels on resident data, beside the same loops on all of the host's cores. Rows are nanoseconds per element, or
+   per pair of bodies. Build with -fopenmp; with -DSIMD too for the simd_ rows; or with -fopenacc for the acc_ rows. */
+#include "kernels.h"
 #include <omp.h>
-
-#ifndef SIDE
-#define SIDE 2048
-#endif
-enum { COUNT = SIDE * SIDE };
-
-static double *x, *y, *z, scale;
 
 #define TRIAD for (long i = 0; i < COUNT; i++) a[i] = b[i] + s * c[i]
 #define ROWS for (long i = 1; i < SIDE - 1; i++)
@@ -16,15 +9,18 @@ static double *x, *y, *z, scale;
   for (long j = 1; j < SIDE - 1; j++) \
   a[i * SIDE + j] = s * (b[(i - 1) * SIDE + j] + b[(i + 1) * SIDE + j] + b[i * SIDE + j - 1] + b[i * SIDE + j + 1]) + \
                     b[i * SIDE + j]
+#define NBODY for (int i = 0; i < BODIES; i++) a[i] = s * force_on(i, b, c)
+#define SUM for (long i = 0; i < COUNT; i++) sum += b[i] * c[i]
 
-static void host_triad(double *a, double *b, double *c, double s) {
-#pragma omp parallel for
-  TRIAD;
-}
-
-static void host_stencil(double *a, double *b, double *c, double s) {
-#pragma omp parallel for
-  ROWS COLUMNS;
+/* The position of body i is (b[i], b[BODIES + i], b[2 * BODIES + i]), and its mass c[i]. */
+static inline __attribute__((always_inline)) double force_on(int i, const double *b, const double *c) {
+  double force = 0;
+  for (int j = 0; j < BODIES; j++) {
+    double dx = b[j] - b[i], dy = b[BODIES + j] - b[BODIES + i], dz = b[2 * BODIES + j] - b[2 * BODIES + i];
+    double square = dx * dx + dy * dy + dz * dz + 1;
+    force += c[j] * dx / (square * sqrt(square));
+  }
+  return force;
 }
 
 #ifdef _OPENACC
@@ -46,8 +42,26 @@ static void device_stencil(double *a, double *b, double *c, double s) {
     COLUMNS;
   }
 }
+
+static void device_nbody(double *a, double *b, double *c, double s) {
+#pragma acc parallel loop gang vector present(a[:COUNT], b[:COUNT], c[:COUNT])
+  NBODY;
+}
+
+static double device_sum(double *b, double *c) {
+  double sum = 0;
+#pragma acc parallel loop reduction(+ : sum) present(b[:COUNT], c[:COUNT])
+  SUM;
+  return sum;
+}
+#else
+#ifdef SIMD
+#define PREFIX "simd_"
+#define LOOP parallel for simd
 #else
 #define PREFIX ""
+#define LOOP parallel for
+#endif
 static int has_device(void) { return omp_get_num_devices() > 0; }
 
 static void send(double *array) {
@@ -59,46 +73,81 @@ static void fetch(double *element) {
 }
 
 static void device_triad(double *a, double *b, double *c, double s) {
-#pragma omp target teams distribute parallel for
+#pragma omp target teams distribute LOOP
   TRIAD;
 }
 
 static void device_stencil(double *a, double *b, double *c, double s) {
 #pragma omp target teams distribute parallel for
-  ROWS COLUMNS;
+  ROWS {
+#ifdef SIMD
+#pragma omp simd
+#endif
+    COLUMNS;
+  }
+}
+
+static void device_nbody(double *a, double *b, double *c, double s) {
+#pragma omp target teams distribute LOOP
+  NBODY;
+}
+
+static double device_sum(double *b, double *c) {
+  double sum = 0;
+#pragma omp target teams distribute LOOP reduction(+ : sum)
+  SUM;
+  return sum;
+}
+
+static void host_triad(double *a, double *b, double *c, double s) {
+#pragma omp LOOP
+  TRIAD;
+}
+
+static void host_stencil(double *a, double *b, double *c, double s) {
+#pragma omp parallel for
+  ROWS {
+#ifdef SIMD
+#pragma omp simd
+#endif
+    COLUMNS;
+  }
+}
+
+static void host_nbody(double *a, double *b, double *c, double s) {
+#pragma omp LOOP
+  NBODY;
+}
+
+static double host_sum(double *b, double *c) {
+  double sum = 0;
+#pragma omp LOOP reduction(+ : sum)
+  SUM;
+  return sum;
+}
+
+static double on_host(enum kernel kernel, double s, long probe) {
+  if (kernel == REDUCTION) return host_sum(y, z);
+  (kernel == TRIAD_KERNEL ? host_triad : kernel == STENCIL ? host_stencil : host_nbody)(x, y, z, s);
+  return x[probe];
 }
 #endif
 
-typedef void kernel_fn(double *a, double *b, double *c, double s);
-
-static double timed(kernel_fn *kernel, long rounds) {
-  int is_triad = kernel == host_triad || kernel == device_triad;
-  int64_t start = now();
-  for (long r = 0; r < rounds; r++) kernel(x, y, z, ++scale);
-  double ns = ns_each(start, rounds * COUNT);
-  long probe = (1 + random_below(SIDE - 2)) * SIDE + 1 + random_below(SIDE - 2);
-  if (kernel == device_triad || kernel == device_stencil) fetch(&x[probe]);
-  CHECK(x[probe] == probe + scale * (is_triad ? 2 : 4.0 * probe));
-  return ns;
+static double on_device(enum kernel kernel, double s, long probe) {
+  if (kernel == REDUCTION) return device_sum(y, z);
+  (kernel == TRIAD_KERNEL ? device_triad : kernel == STENCIL ? device_stencil : device_nbody)(x, y, z, s);
+  fetch(&x[probe]);
+  return x[probe];
 }
-
-static double triad(long rounds) { return timed(device_triad, rounds); }
-static double stencil(long rounds) { return timed(device_stencil, rounds); }
-static double ref_triad(long rounds) { return timed(host_triad, rounds); }
-static double ref_stencil(long rounds) { return timed(host_stencil, rounds); }
 
 int main(int argc, char **argv) {
   bench_begin(argc, argv);
   require_device(has_device());
-  x = calloc(COUNT, sizeof *x), y = malloc(COUNT * sizeof *y), z = malloc(COUNT * sizeof *z);
-  CHECK(x && y && z);
-  for (long i = 0; i < COUNT; i++) y[i] = i, z[i] = 2;
+  make_arrays();
   send(x), send(y), send(z);
-  row(PREFIX "triad", triad);
-  row(PREFIX "stencil", stencil);
+  kernel_rows(PREFIX, on_device);
 #ifdef _OPENMP
-  ROW(ref_triad);
-  ROW(ref_stencil);
+  kernel_rows("ref_" PREFIX, on_host);
 #endif
   return bench_end();
 }

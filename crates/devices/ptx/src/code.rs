@@ -1,6 +1,6 @@
 //! A decoded function: a flat list of operations on numbered registers.
 
-use crate::arithmetic::{Handler, Scalar};
+use crate::arithmetic::{Operation, Scalar};
 use crate::syntax::Type;
 
 pub type Reg = u32;
@@ -84,7 +84,7 @@ pub enum Arrival {
 /// Only a branch has a condition: a guarded instruction becomes a branch around itself.
 #[derive(Clone, Copy)]
 pub enum Kind {
-    Compute(Handler),
+    Compute(Operation),
     /// From `sources[0]`, a generic address that must be a multiple of `detail`.
     Load(Type),
     /// `sources[1]` to an address as for `Load`.
@@ -147,4 +147,11 @@ pub struct Code {
     pub registers: u32,
     pub local_size: u64,
     pub local_align: u64,
+}
+
+impl Op {
+    /// The registers that it writes.
+    pub fn results(&self) -> impl Iterator<Item = Reg> + use<> {
+        std::iter::once(self.destination).chain(matches!(self.kind, Kind::Shuffle(_)).then_some(self.detail))
+    }
 }

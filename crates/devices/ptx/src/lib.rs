@@ -7,6 +7,7 @@
 //! | `link`, `module` | units → a program → a program with addresses |
 //! | `memory`, `host` | the one address space of all devices, its live regions, and the host's part in it |
 //! | `exec` | grids, blocks and warps; `exec::access` checks every access |
+//! | `jit` | native code for the parts of a function that run often |
 //! | `stream`, `context` | the order of work, and what a fault does to it |
 //! | `inspect` | what a checker in the same process may see |
 //! | `driver` | the C entry points |
@@ -20,6 +21,7 @@ mod error;
 mod exec;
 mod host;
 mod inspect;
+mod jit;
 mod limits;
 mod link;
 mod memory;

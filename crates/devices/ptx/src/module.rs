@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use crate::code::{Code, Kind as OpKind, Op, Origin};
 use crate::error::Result;
 use crate::inspect::Line;
+use crate::jit;
 use crate::link::{BUILTINS, Builtin, Program, Target};
 use crate::memory::{self, CODE_START, Kind, Owner, Region};
 use crate::syntax::{Definition, Function, Space};
@@ -18,7 +19,8 @@ pub struct Module {
     code_start: u64,
     /// For each item.
     regions: Vec<Option<Arc<Region>>>,
-    code: Vec<OnceLock<Option<Code>>>,
+    code: Vec<OnceLock<Option<(Code, jit::Compiled)>>>,
+    linkage: jit::Linkage,
 }
 
 #[derive(Clone, Copy)]
@@ -26,6 +28,7 @@ pub struct Callee<'a> {
     pub module: &'a Module,
     pub item: usize,
     pub code: &'a Code,
+    compiled: &'a jit::Compiled,
 }
 
 pub fn builtin_at(address: u64) -> Option<Builtin> {
@@ -42,7 +45,8 @@ impl Module {
         let count = program.items.len();
         let code_start = NEXT_CODE.fetch_add(STRIDE * count as u64, Ordering::Relaxed);
         let code = std::iter::repeat_with(OnceLock::new).take(count).collect();
-        let mut module = Module { program, code_start, regions: vec![None; count], code };
+        let linkage = jit::Linkage::new(code_start, STRIDE, count);
+        let mut module = Module { program, code_start, regions: vec![None; count], code, linkage };
         for item in 0..count {
             if let Definition::Variable(variable) = &module.program.symbol(item).definition
                 && variable.space != Space::Shared
@@ -102,8 +106,13 @@ impl Module {
     }
 
     pub fn callee(&self, item: usize) -> Option<Callee<'_>> {
-        let code = self.code.get(item)?.get_or_init(|| self.program.code(item, |target| self.address_of(target)));
-        Some(Callee { module: self, item, code: code.as_ref()? })
+        let decode = || {
+            let code = self.program.code(item, |target| self.address_of(target))?;
+            let compiled = jit::Compiled::new(&code);
+            Some((code, compiled))
+        };
+        let (code, compiled) = self.code.get(item)?.get_or_init(decode).as_ref()?;
+        Some(Callee { module: self, item, code, compiled })
     }
 
     pub fn callee_at(&self, address: u64) -> Option<Callee<'_>> {
@@ -117,7 +126,11 @@ impl Drop for Module {
     }
 }
 
-impl Callee<'_> {
+impl<'a> Callee<'a> {
+    pub fn for_jit(self) -> jit::Function<'a> {
+        jit::Function { linkage: &self.module.linkage, item: self.item, code: self.code, compiled: self.compiled }
+    }
+
     /// The function's name, and the source line of one of its operations.
     pub fn describe(&self, op: usize) -> String {
         let name = &self.module.program.symbol(self.item).name;

@@ -3,7 +3,7 @@
 use rustc_apfloat::{Float, FloatConvert};
 
 use super::float::{ROUNDINGS, Real, rounding};
-use super::{Operation, for_type, formula};
+use super::{Opcode, Operation, for_type, formula};
 use crate::decode::Modifiers;
 use crate::syntax::Type;
 
@@ -33,38 +33,38 @@ pub fn extension(ty: Type) -> Option<Operation> {
 
 pub fn select(to: Type, from: Type, modifiers: &mut Modifiers) -> Option<Operation> {
     Some(match (to, from) {
-        (Type::F64, Type::F32) => formula!(|a: f32| -> f64 { a.into() }),
+        (Type::F64, Type::F32) => formula!(|a: f32| -> f64 { a.into() }).known_as(Opcode::Convert),
         (Type::F32, Type::F64) => match modifiers.take_index(&ROUNDINGS)? {
-            0 => formula!(|a: f64| -> f32 { (a as f32).result() }),
+            0 => formula!(|a: f64| -> f32 { (a as f32).result() }).known_as(Opcode::Convert),
             mode => formula!(|a: f64; mode| -> f32 {
                 f32::from_soft(a.soft().convert_r(rounding(mode), &mut false).value)
             })
             .with(mode),
         },
         (Type::F32, Type::F32) | (Type::F64, Type::F64) => match modifiers.take_index(&INTEGER_ROUNDINGS) {
-            Some(mode) => {
-                for_type!(to, T in [f32, f64], formula!(|a: T; mode| -> T { to_whole!(a, mode).result() })).with(mode)
-            }
-            None => for_type!(to, T in [f32, f64], formula!(|a: T| -> T { a })),
+            Some(mode) => for_type!(to, T in [f32, f64], formula!(|a: T; mode| -> T { to_whole!(a, mode).result() }))
+                .with(mode)
+                .known_as(Opcode::Round),
+            None => for_type!(to, T in [f32, f64], formula!(|a: T| -> T { a })).known_as(Opcode::Convert),
         },
         (Type::F32 | Type::F64, _) => from_integer(to, from, modifiers.take_index(&ROUNDINGS)?)?,
         (_, Type::F32 | Type::F64) => {
             // It saturates either way.
             modifiers.take("sat");
-            to_integer(to, from)?.with(modifiers.take_index(&INTEGER_ROUNDINGS)?)
+            to_integer(to, from)?.with(modifiers.take_index(&INTEGER_ROUNDINGS)?).known_as(Opcode::Convert)
         }
         _ if modifiers.take("sat") => for_integer!(
             to,
             To,
             for_integer!(from, T, formula!(|a: T| -> To { (a as i128).clamp(To::MIN as i128, To::MAX as i128) as To }))
         ),
-        _ => for_integer!(to, To, for_integer!(from, T, formula!(|a: T| -> To { a as To }))),
+        _ => for_integer!(to, To, for_integer!(from, T, formula!(|a: T| -> To { a as To }))).known_as(Opcode::Convert),
     })
 }
 
 fn from_integer(to: Type, from: Type, mode: u32) -> Option<Operation> {
     Some(for_type!(to, To in [f32, f64], for_integer!(from, T, match mode {
-        0 => formula!(|a: T| -> To { a as To }),
+        0 => formula!(|a: T| -> To { a as To }).known_as(Opcode::Convert),
         _ => formula!(|a: T; mode| -> To {
             To::from_soft(Float::from_i128_r(a as i128, rounding(mode)).value)
         }).with(mode),

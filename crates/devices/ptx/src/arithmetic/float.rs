@@ -3,7 +3,7 @@
 use rustc_apfloat::ieee::{Double, Single};
 use rustc_apfloat::{Float, Round};
 
-use super::{Operation, Value, for_type, formula};
+use super::{Opcode, Operation, Value, for_type, formula};
 use crate::decode::Modifiers;
 use crate::syntax::Type;
 
@@ -61,20 +61,22 @@ pub fn select(name: &str, ty: Type, modifiers: &mut Modifiers) -> Option<Operati
                 matches!(name, "div" | "rcp" | "sqrt") && modifiers.take_any(&["approx", "full"]).is_some();
             match modifiers.take_index(&ROUNDINGS) {
                 None if !approximates && !matches!(name, "add" | "sub" | "mul") => return None,
-                None | Some(0) => nearest(name, ty)?,
+                None | Some(0) => nearest(name, ty)?.known_as(Opcode::named(name)),
                 Some(mode) => directed(name, ty)?.with(mode),
             }
         }
-        "abs" => real!(ty, |a: T| -> T { a.abs() }),
-        "neg" => real!(ty, |a: T| -> T { -a }),
-        "copysign" => real!(ty, |sign: T, magnitude: T| -> T { magnitude.copysign(sign) }),
+        "abs" => real!(ty, |a: T| -> T { a.abs() }).known_as(Opcode::Abs),
+        "neg" => real!(ty, |a: T| -> T { -a }).known_as(Opcode::Neg),
+        "copysign" => real!(ty, |sign: T, magnitude: T| -> T { magnitude.copysign(sign) }).known_as(Opcode::CopySign),
         // A NaN loses to a number, and -0 is below +0.
         "min" => real!(ty, |a: T, b: T| -> T {
             if a.is_nan() || b < a || (a == b && b.is_sign_negative()) { b.result() } else { a }
-        }),
+        })
+        .known_as(Opcode::Min),
         "max" => real!(ty, |a: T, b: T| -> T {
             if a.is_nan() || b > a || (a == b && b.is_sign_positive()) { b.result() } else { a }
-        }),
+        })
+        .known_as(Opcode::Max),
         "setp" => compare(ty, modifiers)?,
         "testp" => match modifiers.take_any(&["finite", "infinite", "number", "notanumber", "normal", "subnormal"])? {
             "finite" => real!(ty, |a: T| -> bool { a.is_finite() }),
@@ -135,7 +137,8 @@ fn directed(name: &str, ty: Type) -> Option<Operation> {
 #[allow(clippy::neg_cmp_op_on_partial_ord, clippy::double_comparisons)]
 fn compare(ty: Type, modifiers: &mut Modifiers) -> Option<Operation> {
     let names = ["eq", "ne", "lt", "le", "gt", "ge", "equ", "neu", "ltu", "leu", "gtu", "geu", "num", "nan"];
-    Some(match modifiers.take_any(&names)? {
+    let relation = modifiers.take_any(&names)?;
+    let operation = match relation {
         "eq" => real!(ty, |a: T, b: T| -> bool { a == b }),
         "ne" => real!(ty, |a: T, b: T| -> bool { a < b || a > b }),
         "lt" => real!(ty, |a: T, b: T| -> bool { a < b }),
@@ -150,7 +153,8 @@ fn compare(ty: Type, modifiers: &mut Modifiers) -> Option<Operation> {
         "geu" => real!(ty, |a: T, b: T| -> bool { !(a < b) }),
         "num" => real!(ty, |a: T, b: T| -> bool { !a.is_nan() && !b.is_nan() }),
         _ => real!(ty, |a: T, b: T| -> bool { a.is_nan() || b.is_nan() }),
-    })
+    };
+    Some(operation.known_as(Opcode::comparison(relation)))
 }
 
 fn flushed(value: f32) -> f32 {

@@ -1,6 +1,6 @@
 //! Integer, bit and predicate instructions.
 
-use super::{Operation, for_type, formula};
+use super::{Opcode, Operation, for_type, formula};
 use crate::decode::Modifiers;
 use crate::syntax::Type;
 
@@ -26,9 +26,16 @@ pub fn select(name: &str, ty: Type, modifiers: &mut Modifiers) -> Option<Operati
     Some(match name {
         "add" if ty == Type::S32 && modifiers.take("sat") => formula!(|a: i32, b: i32| -> i32 { a.saturating_add(b) }),
         "sub" if ty == Type::S32 && modifiers.take("sat") => formula!(|a: i32, b: i32| -> i32 { a.saturating_sub(b) }),
+        "mul" | "mad" => multiply(name == "mad", ty, modifiers)?,
+        "setp" => compare(ty, modifiers)?,
+        _ => plain(name, ty, modifiers)?.known_as(Opcode::named(name)),
+    })
+}
+
+fn plain(name: &str, ty: Type, modifiers: &mut Modifiers) -> Option<Operation> {
+    Some(match name {
         "add" => integer!(ty, |a: T, b: T| -> T { a.wrapping_add(b) }),
         "sub" => integer!(ty, |a: T, b: T| -> T { a.wrapping_sub(b) }),
-        "mul" | "mad" => multiply(name == "mad", ty, modifiers)?,
         // PTX leaves division by zero to the machine, and it does not trap.
         "div" => integer!(ty, |a: T, b: T| -> T { if b == 0 { !0 } else { a.wrapping_div(b) } }),
         "rem" => integer!(ty, |a: T, b: T| -> T { if b == 0 { !0 } else { a.wrapping_rem(b) } }),
@@ -45,7 +52,6 @@ pub fn select(name: &str, ty: Type, modifiers: &mut Modifiers) -> Option<Operati
                 _ => formula!(|a: u32, b: u32, c: u32| -> u32 { a.wrapping_sub(b).wrapping_add(c) }),
             }
         }
-        "setp" => compare(ty, modifiers)?,
         _ => bits(name, ty, modifiers)?,
     })
 }
@@ -65,7 +71,8 @@ fn multiply(adds: bool, ty: Type, modifiers: &mut Modifiers) -> Option<Operation
             (($a as i128).wrapping_mul($b as i128) >> T::BITS) as T
         };
     }
-    Some(match (modifiers.take_any(&["lo", "hi", "wide"])?, ty) {
+    let part = modifiers.take_any(&["lo", "hi", "wide"])?;
+    let operation = match (part, ty) {
         ("lo", _) if adds => integer!(ty, |a: T, b: T, c: T| -> T { a.wrapping_mul(b).wrapping_add(c) }),
         ("lo", _) => integer!(ty, |a: T, b: T| -> T { a.wrapping_mul(b) }),
         ("hi", _) if adds => integer!(ty, |a: T, b: T, c: T| -> T { high!(a, b).wrapping_add(c) }),
@@ -75,11 +82,13 @@ fn multiply(adds: bool, ty: Type, modifiers: &mut Modifiers) -> Option<Operation
         (_, Type::U32) => wide!(u32, u64),
         (_, Type::S32) => wide!(i32, i64),
         _ => return None,
-    })
+    };
+    Some(operation.known_as(if part == "hi" { Opcode::MulHigh } else { Opcode::Mul }))
 }
 
 fn compare(ty: Type, modifiers: &mut Modifiers) -> Option<Operation> {
-    Some(match modifiers.take_any(&["eq", "ne", "lt", "le", "gt", "ge", "lo", "ls", "hi", "hs"])? {
+    let relation = modifiers.take_any(&["eq", "ne", "lt", "le", "gt", "ge", "lo", "ls", "hi", "hs"])?;
+    let operation = match relation {
         "eq" => integer!(ty, |a: T, b: T| -> bool { a == b }),
         "ne" => integer!(ty, |a: T, b: T| -> bool { a != b }),
         "lo" | "ls" | "hi" | "hs" if !matches!(ty, Type::U16 | Type::U32 | Type::U64) => return None,
@@ -87,7 +96,8 @@ fn compare(ty: Type, modifiers: &mut Modifiers) -> Option<Operation> {
         "le" | "ls" => integer!(ty, |a: T, b: T| -> bool { a <= b }),
         "gt" | "hi" => integer!(ty, |a: T, b: T| -> bool { a > b }),
         _ => integer!(ty, |a: T, b: T| -> bool { a >= b }),
-    })
+    };
+    Some(operation.known_as(Opcode::comparison(relation)))
 }
 
 fn bits(name: &str, ty: Type, modifiers: &mut Modifiers) -> Option<Operation> {

@@ -21,8 +21,94 @@ pub trait Formula {
     fn apply(inputs: [u64; 3], detail: u32) -> u64;
 }
 
+/// What an operation computes from inputs of its types, for passes that cannot just call its formula.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Opcode {
+    Copy,
+    /// The first input if the third holds, else the second.
+    Select,
+    /// Between any two types. It rounds to the nearest float, and to an integer by the mode in `detail`.
+    Convert,
+    /// To a whole number of the same type, by the mode in `detail`.
+    Round,
+    /// With the bit's position in `detail`, as is the next.
+    Pack,
+    Unpack,
+    Add,
+    Sub,
+    /// Integer inputs are first extended to the output's type. A third input is added, in floats without rounding twice.
+    Mul,
+    MulHigh,
+    Div,
+    Rem,
+    Reciprocal,
+    Sqrt,
+    Min,
+    Max,
+    Abs,
+    Neg,
+    CopySign,
+    And,
+    Or,
+    Xor,
+    Not,
+    Shl,
+    Shr,
+    Compare(Outcomes),
+    /// Known only by its formula.
+    Other,
+}
+
+/// The outcomes of a comparison for which it holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcomes {
+    pub less: bool,
+    pub equal: bool,
+    pub greater: bool,
+    pub unordered: bool,
+}
+
+impl Opcode {
+    /// For an instruction without a modifier that changes its result.
+    fn named(name: &str) -> Opcode {
+        match name {
+            "add" => Opcode::Add,
+            "sub" => Opcode::Sub,
+            "mul" | "mad" | "fma" => Opcode::Mul,
+            "div" => Opcode::Div,
+            "rem" => Opcode::Rem,
+            "rcp" => Opcode::Reciprocal,
+            "sqrt" => Opcode::Sqrt,
+            "min" => Opcode::Min,
+            "max" => Opcode::Max,
+            "abs" => Opcode::Abs,
+            "neg" => Opcode::Neg,
+            "copysign" => Opcode::CopySign,
+            "and" => Opcode::And,
+            "or" => Opcode::Or,
+            "xor" => Opcode::Xor,
+            "not" => Opcode::Not,
+            "shl" => Opcode::Shl,
+            "shr" => Opcode::Shr,
+            _ => Opcode::Other,
+        }
+    }
+
+    /// For one of `setp`'s relations.
+    fn comparison(name: &str) -> Opcode {
+        let relation = name.strip_suffix('u').unwrap_or(name);
+        Opcode::Compare(Outcomes {
+            less: matches!(relation, "ne" | "lt" | "le" | "lo" | "ls" | "num"),
+            equal: matches!(relation, "eq" | "le" | "ge" | "ls" | "hs" | "num"),
+            greater: matches!(relation, "ne" | "gt" | "ge" | "hi" | "hs" | "num"),
+            unordered: relation != name || name == "nan",
+        })
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Operation {
+    pub opcode: Opcode,
     pub handler: Handler,
     pub scalar: Scalar,
     pub inputs: &'static [Type],
@@ -33,6 +119,10 @@ pub struct Operation {
 impl Operation {
     fn with(self, detail: u32) -> Operation {
         Operation { detail, ..self }
+    }
+
+    fn known_as(self, opcode: Opcode) -> Operation {
+        Operation { opcode, ..self }
     }
 }
 
@@ -90,8 +180,8 @@ macro_rules! formula {
                 result.to_register()
             }
         }
-        let handler = $crate::arithmetic::Handler::of::<This>();
-        Operation { handler, scalar: This::apply, inputs: This::INPUTS, output: <$output>::TYPE, detail: 0 }
+        let (opcode, handler) = ($crate::arithmetic::Opcode::Other, $crate::arithmetic::Handler::of::<This>());
+        Operation { opcode, handler, scalar: This::apply, inputs: This::INPUTS, output: <$output>::TYPE, detail: 0 }
     }};
 }
 use formula;
@@ -152,24 +242,24 @@ fn compute<F: Formula>(registers: &mut Registers, op: &Op, all_lanes: LaneKernel
 }
 
 pub fn copy() -> Operation {
-    formula!(|a: u64| -> u64 { a })
+    formula!(|a: u64| -> u64 { a }).known_as(Opcode::Copy)
 }
 
 pub fn add_addresses() -> Operation {
-    formula!(|a: u64, b: u64| -> u64 { a.wrapping_add(b) })
+    formula!(|a: u64, b: u64| -> u64 { a.wrapping_add(b) }).known_as(Opcode::Add)
 }
 
 pub fn not() -> Operation {
-    formula!(|a: bool| -> bool { !a })
+    formula!(|a: bool| -> bool { !a }).known_as(Opcode::Not)
 }
 
 /// `a` with its bits from `position` on replaced by `b`'s.
 pub fn pack(position: u32) -> Operation {
-    formula!(|a: u64, b: u64; at| -> u64 { (a & !(u64::MAX << at)) | (b << at) }).with(position)
+    formula!(|a: u64, b: u64; at| -> u64 { (a & !(u64::MAX << at)) | (b << at) }).with(position).known_as(Opcode::Pack)
 }
 
 pub fn unpack(position: u32) -> Operation {
-    formula!(|a: u64; at| -> u64 { a >> at }).with(position)
+    formula!(|a: u64; at| -> u64 { a >> at }).with(position).known_as(Opcode::Unpack)
 }
 
 pub fn choose(ty: Type) -> Operation {
@@ -178,7 +268,11 @@ pub fn choose(ty: Type) -> Operation {
         Type::F64 => &[Type::F64, Type::F64, Type::Pred],
         _ => &[Type::U64, Type::U64, Type::Pred],
     };
-    Operation { inputs, ..formula!(|a: u64, b: u64, first: bool| -> u64 { if first { a } else { b } }) }
+    Operation {
+        inputs,
+        opcode: Opcode::Select,
+        ..formula!(|a: u64, b: u64, first: bool| -> u64 { if first { a } else { b } })
+    }
 }
 
 /// The operation that an opcode names. It takes the modifiers that it understands, and leaves the others.

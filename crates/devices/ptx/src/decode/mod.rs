@@ -109,7 +109,7 @@ impl<'a> Decoder<'a> {
     }
 
     fn compute(&mut self, operation: Operation, destination: Reg, sources: &[Operand]) {
-        self.emit(Kind::Compute(operation.handler), destination, operation.detail, sources);
+        self.emit(Kind::Compute(operation), destination, operation.detail, sources);
     }
 
     /// Computes into a new register.

@@ -14,12 +14,13 @@ use crate::code::Op;
 use crate::error::Error;
 use crate::host;
 use crate::inspect::{Observer, Use, WATCH_CHANGES};
+use crate::jit::Span;
 use crate::limits::{LOCAL_MEMORY, WARP_SIZE};
 use crate::memory::{self, LOCAL_WINDOW, PAGE, Region, SHARED_WINDOW, Storage, WINDOW_SIZE};
 use crate::syntax::Type;
 
 const CACHED_SITES: usize = 64;
-const MAX_HELD: usize = 32;
+const MAX_HELD: usize = 128;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Intent {
@@ -52,14 +53,6 @@ impl Access {
     }
 }
 
-/// Device addresses whose bytes lie together on the host.
-#[derive(Clone, Copy)]
-struct Span {
-    start: u64,
-    size: u64,
-    bytes: *mut u8,
-}
-
 impl Span {
     const EMPTY: Span = Span { start: 0, size: 0, bytes: std::ptr::null_mut() };
 
@@ -87,6 +80,8 @@ pub struct View<'a> {
     observer: Option<Observer>,
     /// `WATCH_CHANGES`, from before the spans were found.
     watch_changes: u64,
+    /// It has let go of a span, or is new, since compiled code last asked.
+    has_changed: bool,
 }
 
 impl<'a> View<'a> {
@@ -100,6 +95,7 @@ impl<'a> View<'a> {
             reached_host: false,
             observer: launch.observer,
             watch_changes: WATCH_CHANGES.load(Acquire),
+            has_changed: true,
         }
     }
 
@@ -120,6 +116,7 @@ impl<'a> View<'a> {
     /// For when this block itself has released the region that starts here.
     pub fn release(&mut self, start: u64) {
         if self.held.extract_if(.., |region| region.start == start).count() > 0 {
+            self.has_changed = true;
             self.recent
                 .as_flattened_mut()
                 .iter_mut()
@@ -131,6 +128,22 @@ impl<'a> View<'a> {
     fn forget(&mut self) {
         self.recent = [[Span::EMPTY; CACHED_SITES]; 2];
         self.held.clear();
+        self.has_changed = true;
+    }
+
+    pub fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
+    }
+
+    /// The span around an address, if the interpreter would use it without a fault or a report.
+    pub fn span_for_compiled_code(&mut self, address: u64, writes: bool) -> Option<Span> {
+        // Making room would let go of spans that the code is using.
+        if is_local(address) || self.held.len() == MAX_HELD && !self.held.iter().any(|held| held.contains(address)) {
+            return None;
+        }
+        let access = Access { intent: if writes { Intent::Write } else { Intent::Read }, size: 1, align: 1, site: 0 };
+        let (span, is_watched) = self.span(address, access, 0).ok()?;
+        (!is_watched || self.observer.is_none()).then_some(span)
     }
 
     fn region(&mut self, address: u64) -> Option<&Region> {
@@ -198,6 +211,15 @@ impl LocalStack {
             self.room = (self.room + (self.top.next_multiple_of(align) - self.top)).saturating_add(size);
         }
         self.push(size, align)
+    }
+
+    /// How many more calls of functions without local variables are sure to fit.
+    pub fn calls_that_fit(&self) -> usize {
+        (self.room.min(LOCAL_MEMORY).saturating_sub(self.top) / Self::CALL_BYTES).saturating_sub(2) as usize
+    }
+
+    pub fn rows_address(&mut self) -> u64 {
+        self.rows.as_mut_ptr() as u64
     }
 
     fn overflow<T>() -> Step<T> {
@@ -341,6 +363,7 @@ impl Memory<'_, '_> {
             return access.refuse(Error::MisalignedAddress, address, lane, &why);
         }
         if is_local(address) {
+            self.call_stack.innermost().for_jit().note_local_access(access.site);
             let offset = address - LOCAL_WINDOW;
             return match access.intent {
                 Intent::Update => access.refuse(Error::InvalidAddressSpace, address, lane, "is local memory"),

@@ -79,7 +79,7 @@ impl<'a> Block<'a> {
 
     pub fn run_slice(&mut self, scratch: &mut Scratch) -> Step<Progress> {
         let mut view = View::new(self.launch, &self.shared);
-        let (mut spent, mut budget) = (0, Budget { left: 0, polls: 0 });
+        let (mut spent, mut budget) = (0, Budget { left: 0, polls: 0, may_compile: crate::jit::is_on() });
         while self.scheduler.live != 0 {
             if spent >= SLICE {
                 let polled = budget.polls as i32 * POLL_COST > spent / 2;

@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::inspect::Line;
 
 pub use grid::Launch;
-pub use registers::{LaneKernel, Registers};
+pub use registers::{LaneKernel, Lanes, Registers};
 
 /// Why a kernel stopped.
 #[derive(Debug)]
@@ -43,7 +43,7 @@ fn fault_at<T>(address: u64, error: Error, lane: Option<usize>, text: impl Into<
 
 /// The numbers of a mask's set bits, rising.
 #[inline(always)]
-fn members(mut mask: u32) -> impl Iterator<Item = usize> {
+pub fn members(mut mask: u32) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let next = (mask != 0).then(|| mask.trailing_zeros() as usize % 32);
         mask &= mask.wrapping_sub(1);

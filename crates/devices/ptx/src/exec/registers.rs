@@ -5,6 +5,7 @@
 use super::members;
 use crate::arithmetic::Scalar;
 use crate::code::{Op, Operand, Reg};
+use crate::jit::Workspace;
 use crate::limits::WARP_SIZE;
 
 pub type Lanes = [u64; WARP_SIZE];
@@ -34,6 +35,10 @@ impl Slot {
         if self.varying { self.lanes.as_deref() } else { None }
     }
 
+    pub fn lane(&self, lane: usize) -> u64 {
+        self.lanes().map_or(self.value, |lanes| lanes[lane])
+    }
+
     /// Its lanes, all of which the caller overwrites.
     fn fresh_lanes(&mut self) -> &mut Lanes {
         self.varying = true;
@@ -60,15 +65,22 @@ impl Slot {
     }
 }
 
-/// Room for the inputs and the result of one operation.
+/// One thread's room for the inputs and the result of one operation, and for compiled code.
 pub struct Scratch {
     inputs: [Lanes; 3],
     result: Box<Lanes>,
+    pub workspace: Option<Workspace>,
 }
 
 impl Scratch {
     pub fn new() -> Scratch {
-        Scratch { inputs: [[0; WARP_SIZE]; 3], result: Box::new([0; WARP_SIZE]) }
+        Scratch { inputs: [[0; WARP_SIZE]; 3], result: Box::new([0; WARP_SIZE]), workspace: None }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        self.workspace.take().into_iter().for_each(Workspace::give_back);
     }
 }
 
@@ -97,8 +109,13 @@ impl Registers<'_> {
 
     #[inline(always)]
     pub fn lane(&self, operand: Operand, lane: usize) -> u64 {
-        let slot = &self.slots[operand.reg as usize];
-        slot.lanes().map_or(slot.value, |lanes| lanes[lane]).wrapping_add(operand.constant)
+        self.slots[operand.reg as usize].lane(lane).wrapping_add(operand.constant)
+    }
+
+    /// `None` for a register that is stored once.
+    #[inline(always)]
+    pub fn lanes(&self, reg: Reg) -> Option<&Lanes> {
+        self.slots[reg as usize].lanes()
     }
 
     /// The value in the first active lane.
@@ -179,7 +196,7 @@ impl Registers<'_> {
         if self.active.count_ones() <= FEW_LANES {
             return self.compute_each_lane(op, scalar);
         }
-        let Scratch { inputs, result } = &mut *self.scratch;
+        let Scratch { inputs, result, .. } = &mut *self.scratch;
         let mut views = [&[0; WARP_SIZE]; 3];
         for ((view, room), source) in views.iter_mut().zip(inputs).zip(op.sources).take(arity) {
             let slot = &self.slots[source.reg as usize];

@@ -17,6 +17,8 @@ pub const POLL_COST: i32 = 16;
 pub struct Budget {
     pub left: i32,
     pub polls: u32,
+    /// The interpreter stops at each taken branch, so that compiled code can take over there.
+    pub may_compile: bool,
 }
 
 /// Which warp of which block this is.
@@ -25,6 +27,8 @@ pub struct WarpId {
     pub warp: u32,
     /// `%tid`, for each axis.
     pub thread: [Slot; 3],
+    /// Its threads differ only in `%tid.x`.
+    pub is_one_row: bool,
 }
 
 /// Runs from `pc` until the path's `join`, the end of the budget, or an operation that is not for this loop.
@@ -56,14 +60,14 @@ pub fn run<'a>(
             ($target:expr, $cost:expr) => {{
                 at = $target as usize;
                 budget.left -= $cost;
-                if budget.left <= 0 {
+                if budget.left <= 0 || budget.may_compile {
                     break Ok(None);
                 }
                 continue;
             }};
         }
         match op.kind {
-            Kind::Compute(handler) => handler.run(registers, op),
+            Kind::Compute(ref operation) => operation.handler.run(registers, op),
             Kind::Load(ty) => checked!(memory.load(registers, op, ty, at)),
             Kind::Store(ty) => checked!(memory.store(registers, op, ty, at)),
             Kind::Atomic(ty, formula) => checked!(memory.atomic(registers, op, ty, formula, at)),

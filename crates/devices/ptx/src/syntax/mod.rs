@@ -75,6 +75,10 @@ impl Type {
         }
     }
 
+    pub fn is_signed(self) -> bool {
+        matches!(self, Type::S8 | Type::S16 | Type::S32 | Type::S64)
+    }
+
     pub fn is_float(self) -> bool {
         matches!(self, Type::F32 | Type::F64)
     }

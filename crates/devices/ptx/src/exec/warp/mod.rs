@@ -41,6 +41,10 @@ pub struct CallStack<'a> {
 }
 
 impl CallStack<'_> {
+    pub fn innermost(&self) -> Callee<'_> {
+        self.frames[self.frames.len() - 1].callee
+    }
+
     /// The innermost open calls, each with the operation that it is at. The first is at `site`.
     pub fn calls(&self, site: usize) -> impl Iterator<Item = (Callee<'_>, usize)> {
         let frames = self.frames.iter().rev();
@@ -89,6 +93,9 @@ macro_rules! registers {
     }};
 }
 
+// After the macro, which it uses.
+mod compiled;
+
 impl<'a> Warp<'a> {
     pub fn new(launch: &'a Launch, index: u32, scratch: &mut Scratch) -> Warp<'a> {
         let mut thread: [Slot; 3] = Default::default();
@@ -99,7 +106,9 @@ impl<'a> Warp<'a> {
             let lanes: Lanes = threads.map(|thread| thread[axis]);
             registers.set_alike(axis as u32, &lanes);
         }
-        let identity = WarpId { block: [0; 3], warp: index, thread };
+        let last = launch.threads() as usize - 1 - index as usize * WARP_SIZE;
+        let is_one_row = threads[0][1..] == threads[last.min(WARP_SIZE - 1)][1..];
+        let identity = WarpId { block: [0; 3], warp: index, thread, is_one_row };
         let (slots, frames, paths, parked, local) = Default::default();
         Warp { launch, identity, live: 0, slots, frames, paths, parked, local, is_fresh_from_barrier: false }
     }
@@ -126,7 +135,11 @@ impl<'a> Warp<'a> {
             if budget.left <= 0 {
                 return Ok(Stop::Preempted);
             }
-            match self.run_top_path(view, scratch, budget) {
+            let step = match budget.may_compile && self.run_compiled(view, scratch, budget)? {
+                true => Ok(None),
+                false => self.run_top_path(view, scratch, budget),
+            };
+            match step {
                 Ok(None) => {}
                 Ok(Some(arriving)) => return Ok(Stop::AtBarrier(arriving)),
                 Err(mut fault) => {
