@@ -65,6 +65,7 @@ unsafe extern "C" {
     pub safe fn cuLinkCreate_v2(count: u32, names: *const i32, values: *mut usize, link: &mut Handle) -> i32;
     pub safe fn cuLinkAddData_v2(link: Handle, kind: i32, data: *const u8, size: usize, name: *const c_char) -> i32;
     pub safe fn cuLinkComplete(link: Handle, image: &mut *const u8, size: &mut usize) -> i32;
+    pub safe fn ferryPtxPeek(to: *mut u8, from: u64, size: usize) -> i32;
     pub safe fn cuLinkDestroy(link: Handle) -> i32;
     pub safe fn cuModuleLoadData(module: &mut Handle, image: *const u8) -> i32;
     pub safe fn cuModuleUnload(module: Handle) -> i32;
