@@ -1,5 +1,7 @@
 //! One block: its shared memory, its barriers, and the turns that its warps take.
 
+use std::time::Instant;
+
 use super::access::View;
 use super::registers::Scratch;
 use super::step::{Budget, POLL_COST};
@@ -13,7 +15,7 @@ use crate::module::Callee;
 
 /// A warp's turn, in taken branches.
 const TURN: i32 = 256;
-/// A block's time slice, in taken branches: some hundred microseconds.
+/// A block's time slice, in taken branches: up to a few milliseconds.
 const SLICE: i32 = 64 * TURN;
 const WARP_THREADS: u32 = WARP_SIZE as u32;
 
@@ -77,7 +79,8 @@ impl<'a> Block<'a> {
         scheduler.warps.iter_mut().try_for_each(|warp| warp.start(place, kernel))
     }
 
-    pub fn run_slice(&mut self, scratch: &mut Scratch) -> Step<Progress> {
+    /// With a deadline, the slice ends with the first full turn after that.
+    pub fn run_slice(&mut self, scratch: &mut Scratch, deadline: Option<Instant>) -> Step<Progress> {
         let mut view = View::new(self.launch, &self.shared);
         let (mut spent, mut budget) = (0, Budget { left: 0, polls: 0, may_compile: crate::jit::is_on() });
         while self.scheduler.live != 0 {
@@ -88,6 +91,12 @@ impl<'a> Block<'a> {
             budget.left = TURN;
             self.scheduler.take_turn(&mut view, scratch, &mut budget)?;
             spent += TURN - budget.left;
+            if budget.left <= 0
+                && self.scheduler.live != 0
+                && deadline.is_some_and(|deadline| deadline < Instant::now())
+            {
+                return Ok(Progress::Unfinished);
+            }
         }
         Ok(Progress::Finished)
     }

@@ -47,8 +47,9 @@ struct Queue<'a> {
 }
 
 impl Queue<'_> {
-    fn has_work(&self) -> bool {
-        !self.paused.is_empty() || (self.room > 0 && !self.unstarted.is_empty())
+    /// A core is idle while a block waits.
+    fn wants_help(&self) -> bool {
+        self.idle_cores > 0 && (!self.paused.is_empty() || (self.room > 0 && !self.unstarted.is_empty()))
     }
 }
 
@@ -97,10 +98,11 @@ impl<'a> Grid<'a> {
         let (mut scratch, mut finished, mut last_added) = (Scratch::new(), None, Instant::now());
         while self.launch.context.health().is_ok() {
             let Some(mut block) = self.next_block(&mut finished, &mut scratch)? else { break };
-            let progress = block.run_slice(&mut scratch)?;
+            let wants_help = self.queue.lock().unwrap().wants_help();
+            let progress = block.run_slice(&mut scratch, wants_help.then_some(last_added + WORTH_A_THREAD))?;
 
             let mut queue = self.queue.lock().unwrap();
-            let adds_thread = queue.idle_cores > 0 && queue.has_work() && last_added.elapsed() > WORTH_A_THREAD;
+            let adds_thread = queue.wants_help() && last_added.elapsed() > WORTH_A_THREAD;
             queue.idle_cores -= u32::from(adds_thread);
             if let Progress::Finished = progress {
                 queue.room += 1;

@@ -46,14 +46,14 @@ impl Backend {
         }
         let isa = cranelift_native::builder().ok()?.finish(settings::Flags::new(flags)).ok()?;
 
-        let mut function = Function::with_name_signature(Default::default(), signature(CallConv::PreserveAll, 4, 0));
+        let mut function = Function::with_name_signature(Default::default(), signature(CallConv::PreserveAll, 1, 0));
         let mut context = FunctionBuilderContext::new();
         let mut builder = FunctionBuilder::new(&mut function, &mut context);
         let block = builder.create_block();
         builder.append_block_params_for_function_params(block);
         builder.switch_to_block(block);
         let arguments = builder.block_params(block).to_vec();
-        let plain = builder.import_signature(signature(isa.default_call_conv(), 4, 0));
+        let plain = builder.import_signature(signature(isa.default_call_conv(), 1, 0));
         let callee = builder.ins().iconst(I64, workspace::refill as *const () as i64);
         builder.ins().call_indirect(plain, callee, &arguments);
         builder.ins().return_(&[]);

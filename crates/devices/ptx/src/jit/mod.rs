@@ -21,12 +21,12 @@ mod version;
 mod workspace;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{LazyLock, Mutex, OnceLock};
 
 use self::backend::Backend;
 use self::flow::Flow;
-use self::plan::{Plan, Profile, Source};
+use self::plan::{Plan, Source};
 use self::shape::{Shape, UNIFORM};
 use self::version::{Binding, Input, shape_in};
 use crate::code::{Code, FIRST_PARAMETER, LOCAL_BASE, NO_JOIN, Reg};
@@ -35,16 +35,12 @@ use crate::exec::Registers;
 pub use self::plan::Key;
 pub use self::shape::Layout;
 pub use self::version::{Reason, Version};
-pub use self::workspace::{MAX_DEPTH, NO_GUARD, Span, Workspace};
+pub use self::workspace::{MAX_DEPTH, Span, Workspace};
 
 /// A version has its shapes widened to cover all earlier ones' once a path has this many.
 const MAX_EXACT_VERSIONS: usize = 4;
-/// A guard is given up after it has failed this often soon after entry.
-const MAX_EARLY_FAILURES: u8 = 16;
 /// What a backward branch takes from the fuel, if its block has a loop over the lanes. Any other takes one.
 const LANE_LOOP_FUEL: i64 = 8;
-/// A failed guard costs as much as about six turns of a loop that does without it.
-const EARLY_FUEL: i64 = 6 * LANE_LOOP_FUEL;
 /// The most that a function may have for compiled code to call it.
 pub const MAX_CALLEE_REGISTERS: u32 = 4096;
 /// Liveness takes a bit for each register and operation. Functions that would need more stay with the interpreter.
@@ -117,14 +113,13 @@ struct Record {
     /// How often a path has started here and found no version.
     misses: AtomicU32,
     uses_local_memory: AtomicBool,
-    early_failures: AtomicU8,
 }
 
-/// A function's profile and versions.
+/// A function's versions, and what decides on new ones.
 pub struct Compiled {
     records: Box<[Record]>,
     flow: OnceLock<Flow>,
-    /// Counts the changes to the profile. Each outdates the versions that there are.
+    /// Counts the operations that have turned out to use local memory. Each outdates the versions that there are.
     epoch: AtomicU32,
     compilations: AtomicU32,
     compiling: Mutex<()>,
@@ -188,11 +183,8 @@ impl<'a> Function<'a> {
         let (Function { code, compiled, .. }, backend) = (self, Backend::get()?);
         let flow = compiled.flow.get_or_init(|| Flow::of(code));
         let (entry, epoch) = (flow.block_at(key.pc)?, compiled.epoch.load(Acquire));
-        let profile = compiled.records.iter().map(|record| Profile {
-            uses_local_memory: record.uses_local_memory.load(Relaxed),
-            fails_guards: record.early_failures.load(Relaxed) >= MAX_EARLY_FAILURES,
-        });
-        let source = Source { code, flow, profile: profile.collect(), key };
+        let is_local = compiled.records.iter().map(|record| record.uses_local_memory.load(Relaxed)).collect();
+        let source = Source { code, flow, is_local, key };
 
         let is_call = key.pc == 0 && !flow.loops_to_start;
         let is_parameter = |reg: Reg| (FIRST_PARAMETER..FIRST_PARAMETER + code.parameters).contains(&reg);
@@ -209,6 +201,7 @@ impl<'a> Function<'a> {
         let bindings = emit::bind_inputs(code, &bindings);
         let lane_inputs = bindings.iter().filter(|binding| binding.shape != UNIFORM).count();
         let is_callable = is_call
+            && !key.is_fallback
             && (key.join, key.is_whole, code.local_size) == (NO_JOIN, true, 0)
             && code.registers <= MAX_CALLEE_REGISTERS
             && !flow.live_in(entry).contains(LOCAL_BASE as usize)
@@ -234,27 +227,13 @@ impl<'a> Function<'a> {
         Some(Version { key, epoch, inputs: bindings.into_iter().map(input).collect(), code: native.flatten() })
     }
 
-    fn outdate(self) {
-        self.compiled.epoch.fetch_add(1, Release);
-        self.linkage.callees_of(self.item).iter().for_each(|code| code.store(0, Relaxed));
-    }
-
     /// Compiled code checks an access either as one to local memory or as one to any other.
     #[inline]
     pub fn note_local_access(self, pc: usize) {
         let flag = &self.compiled.records[pc].uses_local_memory;
         if !flag.load(Relaxed) && !flag.swap(true, Relaxed) {
-            self.outdate();
-        }
-    }
-
-    /// An operation's guard has failed, after the compiled code had spent this much fuel.
-    pub fn note_failed_guard(self, pc: u32, fuel: i64) {
-        let next =
-            |count| (count < MAX_EARLY_FAILURES).then_some(if fuel < EARLY_FUEL { count + 1 } else { count / 2 });
-        let before = self.compiled.records[pc as usize].early_failures.try_update(Relaxed, Relaxed, next);
-        if before.ok().and_then(next) == Some(MAX_EARLY_FAILURES) {
-            self.outdate();
+            self.compiled.epoch.fetch_add(1, Release);
+            self.linkage.callees_of(self.item).iter().for_each(|code| code.store(0, Relaxed));
         }
     }
 }

@@ -19,21 +19,23 @@ pub struct Key {
     /// The path has all the lanes of its call.
     pub is_whole: bool,
     pub layout: Layout,
+    /// A guard has just failed here. The version has none, and ends at the first backward branch.
+    pub is_fallback: bool,
 }
 
-/// What has been seen of an operation while it ran.
-#[derive(Clone, Copy, Default)]
-pub struct Profile {
-    pub uses_local_memory: bool,
-    pub fails_guards: bool,
+impl Key {
+    /// Whether compiled code may go on from one operation to another.
+    pub fn follows(self, from: u32, to: u32) -> bool {
+        to != self.join && !(self.is_fallback && to <= from)
+    }
 }
 
 /// What a version is compiled from.
 pub struct Source<'a> {
     pub code: &'a Code,
     pub flow: &'a Flow,
-    /// For each operation.
-    pub profile: Vec<Profile>,
+    /// For each operation, whether it has been seen to use local memory.
+    pub is_local: Vec<bool>,
     pub key: Key,
 }
 
@@ -44,7 +46,7 @@ impl Source<'_> {
 
     /// The shape of an operation's result, or `None` if it is left to the interpreter. `last` ends its block.
     pub fn result(&self, pc: u32, last: u32, shape_of: impl Fn(Reg) -> Shape) -> Option<(Shape, Guards)> {
-        let (op, layout, profile) = (self.op(pc), self.key.layout, self.profile[pc as usize]);
+        let (op, layout) = (self.op(pc), self.key.layout);
         let shape_of = |operand: Operand| if operand.reg == ZERO { UNIFORM } else { shape_of(operand.reg) };
         let shapes = op.sources.map(shape_of);
         let shape = match &op.kind {
@@ -54,11 +56,11 @@ impl Source<'_> {
                     matches!(branch.kind, Kind::Branch { .. }) && { branch.sources[0].reg } == op.destination;
                 let usage = Usage { ty: self.flow.type_of(op.destination), decides_branch };
                 match shape::of_result(op, operation, shapes, usage) {
-                    (_, guards) if profile.fails_guards && guards != Guards::default() => Shape::Varying,
+                    (_, guards) if self.key.is_fallback && guards != Guards::default() => Shape::Varying,
                     result => return Some(result),
                 }
             }
-            Kind::Load(_) if shapes[0] == UNIFORM && (layout.is_single || !profile.uses_local_memory) => UNIFORM,
+            Kind::Load(_) if shapes[0] == UNIFORM && (layout.is_single || !self.is_local[pc as usize]) => UNIFORM,
             Kind::Load(_) => Shape::Varying,
             Kind::Special(Special::Lane) => layout.lane(),
             &Kind::Special(Special::Thread(axis)) => layout.thread(axis),
@@ -111,7 +113,8 @@ impl Plan {
                 compiled.insert(pc as usize);
                 plan.written.insert(op.destination as usize);
             }
-            for next in flow.successors(code, block).filter(|&next| flow.range(next).start != key.join) {
+            for next in flow.successors(code, block).filter(|&next| key.follows(range.end - 1, flow.range(next).start))
+            {
                 let arriving = flow.live_in(next).ones().map(|reg| shapes[reg]);
                 let joined: Vec<_> = match plan.blocks.get(&next) {
                     Some(known) => arriving.zip(known).map(|(shape, &known)| shape.join(known)).collect(),

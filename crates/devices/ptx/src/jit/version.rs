@@ -36,6 +36,8 @@ pub enum Reason {
     Paused,
     /// The interpreter must run the next operation.
     Interpret,
+    /// A value was not affine after all.
+    GuardFailed,
     /// The operation is a call whose callee has taken an exit of its own.
     InCall,
 }
@@ -59,7 +61,7 @@ pub struct Tables {
 
 pub struct Version {
     pub key: Key,
-    /// How many changes its function's profile had seen when it was compiled.
+    /// Its function's epoch when it was compiled.
     pub epoch: u32,
     pub inputs: Vec<Input>,
     /// `None` if the interpreter is to run this piece.

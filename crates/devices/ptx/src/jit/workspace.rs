@@ -15,8 +15,6 @@ pub const FRAME_BYTES: usize = (256 << 10) + 704;
 pub const MAX_DEPTH: usize = 32;
 /// For all of a module's versions together.
 pub const MAX_SITES: u32 = 1 << 20;
-/// For an exit that no guard caused.
-pub const NO_GUARD: u32 = u32::MAX;
 
 /// Device addresses whose bytes lie together on the host.
 #[derive(Clone, Copy)]
@@ -64,9 +62,10 @@ pub struct State {
     pub block: [u64; 3],
     pub grid_size: [u64; 3],
     pub warp: u64,
-    /// The operation whose guard caused the exit, or `NO_GUARD`.
-    pub failed_guard: u32,
-    /// Whether the last `refill` found a span.
+    /// For `refill`: the site whose check has failed, and the first and the last lane's address.
+    pub missed_site: *const Site,
+    pub missed_addresses: [u64; 2],
+    /// Whether it has found a span.
     pub is_refilled: u32,
     /// A `*mut Refill`, while compiled code runs.
     refill: usize,
@@ -83,11 +82,13 @@ struct Refill<'a, 'b> {
     filled: &'a mut Vec<u32>,
 }
 
-/// Compiled code calls this when an address is outside its site's entry. `last` is the last lane's address.
+/// Compiled code calls this when an address is outside its site's entry.
 ///
 /// # Safety
-/// `state` is that of a workspace inside [`Workspace::run`], and the site's index is below `MAX_SITES`.
-pub unsafe extern "C" fn refill(state: *mut State, site: &Site, address: u64, last: u64) {
+/// `state` is that of a workspace inside [`Workspace::run`], and names a site whose index is below `MAX_SITES`.
+pub unsafe extern "C" fn refill(state: *mut State) {
+    // SAFETY: the caller's promise.
+    let (site, [address, last]) = unsafe { (&*(*state).missed_site, (*state).missed_addresses) };
     // SAFETY: `run` has set the pointer, and the cache follows the state.
     let (refill, entry) = unsafe {
         let cache = state.byte_add(CACHE_OFFSET).cast::<CacheEntry>();
@@ -158,7 +159,7 @@ impl Workspace {
         unsafe {
             let frame = state.byte_add(FRAMES_OFFSET).cast::<u8>();
             (*state).frame_limit = (frame as usize + depth.min(MAX_DEPTH) * FRAME_BYTES) as u64;
-            ((*state).refill, (*state).failed_guard) = (&raw mut refill as usize, NO_GUARD);
+            (*state).refill = &raw mut refill as usize;
             std::mem::transmute::<*const u8, unsafe extern "C" fn(*mut State, *mut u8) -> usize>(code)(state, frame)
         }
     }

@@ -6,7 +6,7 @@ use crate::exec::access::View;
 use crate::exec::registers::{Registers, Scratch};
 use crate::exec::step::Budget;
 use crate::exec::{Step, members};
-use crate::jit::{Key, Layout, MAX_CALLEE_REGISTERS, MAX_DEPTH, NO_GUARD, Reason, Workspace};
+use crate::jit::{Key, Layout, MAX_CALLEE_REGISTERS, MAX_DEPTH, Reason, Workspace};
 use crate::limits::REGISTERS_PER_WARP;
 
 /// How much of compiled code's fuel takes as long as one taken branch in the interpreter.
@@ -15,12 +15,28 @@ const FUEL_PER_BRANCH: i64 = 16;
 impl Warp<'_> {
     /// Whether the path has moved on, and needs nothing of the interpreter yet.
     pub(super) fn run_compiled(&mut self, view: &mut View, scratch: &mut Scratch, budget: &mut Budget) -> Step<bool> {
-        let (mut function, path) = (self.frame().callee.for_jit(), *self.top());
+        let mut reason = self.run_version(false, view, scratch, budget)?;
+        if reason == Reason::GuardFailed {
+            reason = self.run_version(true, view, scratch, budget)?;
+        }
+        Ok(reason == Reason::Paused)
+    }
+
+    fn run_version(
+        &mut self,
+        is_fallback: bool,
+        view: &mut View,
+        scratch: &mut Scratch,
+        budget: &mut Budget,
+    ) -> Step<Reason> {
+        let (function, path) = (self.frame().callee.for_jit(), *self.top());
         let layout = Layout::of(path.lanes, self.identity.is_one_row);
         let registers = registers!(self, scratch);
-        let key = Key { pc: path.pc, join: path.join, is_whole: registers.whole, layout };
-        let Some(version) = function.version(key, &registers) else { return Ok(false) };
-        let Some(mut workspace) = scratch.workspace.take().or_else(Workspace::take) else { return Ok(false) };
+        let key = Key { pc: path.pc, join: path.join, is_whole: registers.whole, layout, is_fallback };
+        let Some(version) = function.version(key, &registers) else { return Ok(Reason::Interpret) };
+        let Some(mut workspace) = scratch.workspace.take().or_else(Workspace::take) else {
+            return Ok(Reason::Interpret);
+        };
 
         if view.take_change() {
             workspace.clear_cache();
@@ -43,13 +59,10 @@ impl Warp<'_> {
             let callee = self.frame().callee.module.callee(inner.item).expect("it has just run");
             let arguments = &workspace.frame(depth + 1)[FIRST_PARAMETER as usize..][..callee.code.parameters as usize];
             self.enter(callee, path.lanes, &arguments.iter().copied().map(Operand::constant).collect::<Vec<_>>())?;
-            (exit, function) = (inner, callee.for_jit());
-        }
-        if workspace.state().failed_guard != NO_GUARD {
-            function.note_failed_guard(workspace.state().failed_guard, spent);
+            exit = inner;
         }
         scratch.workspace = Some(workspace);
-        Ok(exit.reason == Reason::Paused)
+        Ok(exit.reason)
     }
 
     /// Compiled code keeps no account of the stack, so it may nest only calls that could not overflow it even if all

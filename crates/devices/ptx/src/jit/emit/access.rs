@@ -15,7 +15,8 @@ use super::lanes::{Node, Turn};
 use super::{Emitter, Held, MEMORY, WORD};
 use crate::code::Kind;
 use crate::jit::shape::{Shape, UNIFORM};
-use crate::jit::workspace::{CACHE_OFFSET, CacheEntry, MAX_SITES, NO_GUARD, Site, State};
+use crate::jit::version::Reason;
+use crate::jit::workspace::{CACHE_OFFSET, CacheEntry, MAX_SITES, Site, State};
 use crate::limits::WARP_SIZE;
 use crate::memory::LOCAL_WINDOW;
 use crate::syntax::Type;
@@ -72,7 +73,7 @@ impl Emitter<'_> {
     fn address(&mut self, pc: u32, end: u32) -> Address {
         let op = self.source.op(pc);
         let held = self.operand(op.sources[0]);
-        if self.source.profile[pc as usize].uses_local_memory {
+        if self.source.is_local[pc as usize] {
             let (Held::Affine(address, 0), Shape::Affine(stride)) = (held, self.source.key.layout.lane()) else {
                 return Address::Local(held, pc);
             };
@@ -127,7 +128,7 @@ impl Emitter<'_> {
                 && is_near
                 && op.detail <= leader.detail
                 && distance % i64::from(op.detail) == 0
-                && !self.source.profile[later as usize].uses_local_memory
+                && !self.source.is_local[later as usize]
                 && !self.checked.contains_key(&later)
             {
                 accesses.push((later, distance));
@@ -162,7 +163,7 @@ impl Emitter<'_> {
             self.builder.ins().brif(is_inside, next, &[], block, &[]);
             self.builder.switch_to_block(next);
         }
-        let restart = self.restart();
+        let restart = self.restart(Reason::Interpret);
         self.misses.push(Miss { block, site, addresses, passed, restart });
         let to_host = self.state_field(entry + offset_of!(CacheEntry, to_host));
         self.builder.ins().iadd(addresses[0], to_host)
@@ -173,10 +174,14 @@ impl Emitter<'_> {
         self.builder.set_cold_block(block);
         let site = self.word(&raw const *self.tables.sites[site] as usize);
         let refill = self.word(self.backend.refill.as_ptr() as usize);
-        self.builder.ins().call_indirect(self.signatures[2], refill, &[self.state, site, first, last]);
+        // Arguments in fixed registers would disturb the allocation of those around the check.
+        let addresses = offset_of!(State, missed_addresses);
+        for (value, offset) in [(site, offset_of!(State, missed_site)), (first, addresses), (last, addresses + WORD)] {
+            self.builder.ins().store(MEMORY, value, self.state, offset as i32);
+        }
+        self.builder.ins().call_indirect(self.signatures[2], refill, &[self.state]);
         let is_refilled = self.builder.ins().load(I32, MEMORY, self.state, offset_of!(State, is_refilled) as i32);
-        let no_guard = self.word(NO_GUARD);
-        self.builder.ins().brif(is_refilled, passed, &[], restart, &[no_guard.into()]);
+        self.builder.ins().brif(is_refilled, passed, &[], restart, &[]);
     }
 
     /// Returns the host's address of a lane's local memory. A row holds one word of every lane.
@@ -191,7 +196,7 @@ impl Emitter<'_> {
             self.builder.ins().icmp(IntCC::UnsignedLessThanOrEqual, end, top),
             self.builder.ins().icmp_imm_u(IntCC::Equal, misalignment, 0),
         ];
-        conditions.into_iter().for_each(|condition| self.restart_unless(condition, NO_GUARD));
+        conditions.into_iter().for_each(|condition| self.restart_unless(condition, Reason::Interpret));
         let (rows, row) = (self.state_field(offset_of!(State, local_rows)), self.builder.ins().ushr_imm_u(offset, 3));
         let row = self.lane_address(rows, (WARP_SIZE * WORD) as i32, row);
         let (word, byte) = (self.lane_address(row, WORD as i32, lane), self.builder.ins().band_imm_u(offset, 7));

@@ -12,7 +12,7 @@ mod lanes;
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{self, Block, InstBuilder, MemFlagsData, SigRef, Value};
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
@@ -26,7 +26,7 @@ use super::backend::{Backend, signature};
 use super::plan::{Plan, Source};
 use super::shape::{Guards, Layout, Shape, UNIFORM};
 use super::version::{Binding, CALLEE_EXIT, Exit, HAS_RETURNED, Reason, Tables};
-use super::workspace::{FRAME_BYTES, MAX_SITES, NO_GUARD, State};
+use super::workspace::{FRAME_BYTES, MAX_SITES, State};
 use super::{Function, LANE_LOOP_FUEL};
 use crate::arithmetic::{Opcode, Operation};
 use crate::code::{Code, FIRST_PARAMETER, Kind, Operand, RESULT, Reg, Special, ZERO};
@@ -62,19 +62,21 @@ impl Held {
 /// The registers that an exit must hand back.
 type Snapshot = Vec<(Reg, Held)>;
 
-/// An exit's code, which is emitted after all blocks. Its parameter is the failed guard, or the callee's exit.
+/// An exit's code, which is emitted after all blocks.
 struct Stub {
     block: Block,
     pc: u32,
     reason: Reason,
     registers: Snapshot,
+    callee_exit: Option<Value>,
 }
 
 #[derive(Default)]
 struct Segment {
     pc: u32,
     at_start: Snapshot,
-    restart: Option<Block>,
+    /// The stubs that hand it to the interpreter.
+    restarts: Vec<(Reason, Block)>,
     nodes: Vec<Node>,
 }
 
@@ -130,7 +132,7 @@ pub fn function(
     let mut clif = ir::Function::with_name_signature(Default::default(), signature(convention, 2, 1));
     let mut context = FunctionBuilderContext::new();
     let mut builder = FunctionBuilder::new(&mut clif, &mut context);
-    let signatures = [signature(convention, 2, 1), signature(convention, 4, 1), signature(CallConv::PreserveAll, 4, 0)]
+    let signatures = [signature(convention, 2, 1), signature(convention, 4, 1), signature(CallConv::PreserveAll, 1, 0)]
         .map(|signature| builder.import_signature(signature));
     let start = builder.create_block();
     builder.append_block_params_for_function_params(start);
@@ -288,19 +290,15 @@ impl Emitter<'_> {
 
     fn stub(&mut self, pc: u32, reason: Reason, registers: Snapshot) -> Block {
         let block = self.builder.create_block();
-        self.builder.append_block_param(block, I64);
-        self.stubs.push(Stub { block, pc, reason, registers });
+        self.stubs.push(Stub { block, pc, reason, registers, callee_exit: None });
         block
     }
 
-    fn emit_stub(&mut self, Stub { block, pc, reason, registers }: Stub) {
+    fn emit_stub(&mut self, Stub { block, pc, reason, registers, callee_exit }: Stub) {
         self.builder.switch_to_block(block);
         let is_return = reason == Reason::Interpret && matches!(self.source.op(pc).kind, Kind::Return);
-        let parameter = self.builder.block_params(block)[0];
-        if reason == Reason::InCall {
-            self.builder.ins().store(MEMORY, parameter, self.frame, (CALLEE_EXIT * WORD) as i32);
-        } else if !is_return {
-            self.builder.ins().istore32(MEMORY, parameter, self.state, offset_of!(State, failed_guard) as i32);
+        if let Some(exit) = callee_exit {
+            self.builder.ins().store(MEMORY, exit, self.frame, (CALLEE_EXIT * WORD) as i32);
         }
         if !is_return {
             self.builder.set_cold_block(block);
@@ -324,14 +322,14 @@ impl Emitter<'_> {
     }
 
     fn exit(&mut self, pc: u32, reason: Reason, live: &FixedBitSet) {
-        let (stub, no_guard) = (self.stub(pc, reason, self.snapshot(live)), self.word(NO_GUARD));
-        self.builder.ins().jump(stub, &[no_guard.into()]);
+        let stub = self.stub(pc, reason, self.snapshot(live));
+        self.builder.ins().jump(stub, &[]);
     }
 
     /// Goes on if `condition` holds, and else to a stub.
-    fn exit_unless(&mut self, condition: Value, stub: Block, parameter: Value) {
+    fn exit_unless(&mut self, condition: Value, stub: Block) {
         let next = self.builder.create_block();
-        self.builder.ins().brif(condition, next, &[], stub, &[parameter.into()]);
+        self.builder.ins().brif(condition, next, &[], stub, &[]);
         self.builder.switch_to_block(next);
         self.builder.seal_block(next);
     }
@@ -340,16 +338,17 @@ impl Emitter<'_> {
         self.segment = Segment { pc, at_start: self.snapshot(live), ..Segment::default() };
     }
 
-    /// The stub that hands the segment to the interpreter.
-    fn restart(&mut self) -> Block {
-        let Segment { pc, restart, .. } = self.segment;
-        let stub = restart.unwrap_or_else(|| self.stub(pc, Reason::Interpret, self.segment.at_start.clone()));
-        *self.segment.restart.insert(stub)
+    fn restart(&mut self, reason: Reason) -> Block {
+        let known = self.segment.restarts.iter().find(|(known, _)| *known == reason).map(|&(_, stub)| stub);
+        known.unwrap_or_else(|| {
+            let stub = self.stub(self.segment.pc, reason, self.segment.at_start.clone());
+            self.segment.restarts.push_mut((reason, stub)).1
+        })
     }
 
-    fn restart_unless(&mut self, condition: Value, guard: u32) {
-        let (stub, guard) = (self.restart(), self.word(guard));
-        self.exit_unless(condition, stub, guard);
+    fn restart_unless(&mut self, condition: Value, reason: Reason) {
+        let stub = self.restart(reason);
+        self.exit_unless(condition, stub);
     }
 
     fn block(&mut self, block: usize) {
@@ -375,7 +374,7 @@ impl Emitter<'_> {
                     // A store that fails in a later lane has changed memory, so it must be all that is run again.
                     if !self.segment.nodes.is_empty()
                         || self.shape_of(op.sources[0]) != UNIFORM
-                        || source.profile[pc as usize].uses_local_memory
+                        || source.is_local[pc as usize]
                     {
                         self.run_lanes(before, None);
                         self.begin_segment(pc, before);
@@ -416,7 +415,7 @@ impl Emitter<'_> {
         let (flow, plan) = (self.source.flow, self.plan);
         let block = flow.block_at(target).expect("a branch's target starts a block");
         let live = flow.live_in(block);
-        if target == self.source.key.join || !plan.blocks.contains_key(&block) {
+        if !self.source.key.follows(from, target) || !plan.blocks.contains_key(&block) {
             return self.exit(target, Reason::Paused, live);
         }
         if target <= from {
@@ -424,8 +423,8 @@ impl Emitter<'_> {
             let fuel = self.builder.ins().iadd_imm_s(fuel, if self.has_lane_loop { -LANE_LOOP_FUEL } else { -1 });
             self.builder.ins().store(MEMORY, fuel, self.state, offset_of!(State, fuel) as i32);
             let has_fuel = self.builder.ins().icmp_imm_s(IntCC::SignedGreaterThan, fuel, 0);
-            let (stub, no_guard) = (self.stub(target, Reason::Paused, self.snapshot(live)), self.word(NO_GUARD));
-            self.exit_unless(has_fuel, stub, no_guard);
+            let stub = self.stub(target, Reason::Paused, self.snapshot(live));
+            self.exit_unless(has_fuel, stub);
         }
         for (reg, shape) in plan.held_at(flow, block) {
             if shape != self.held[reg as usize].shape() {
@@ -452,8 +451,8 @@ impl Emitter<'_> {
                     self.builder.ins().icmp_imm_u(IntCC::Equal, votes, 0),
                 );
                 let agree = self.builder.ins().bor(all, none);
-                let (stub, no_guard) = (self.stub(pc, Reason::Interpret, self.snapshot(live)), self.word(NO_GUARD));
-                self.exit_unless(agree, stub, no_guard);
+                let stub = self.stub(pc, Reason::Interpret, self.snapshot(live));
+                self.exit_unless(agree, stub);
                 votes
             }
         };
@@ -480,17 +479,14 @@ impl Emitter<'_> {
         });
         let firsts = inputs.map(|(first, _)| first);
         if guards.inputs_in_order {
-            inputs
-                .iter()
-                .zip(operation.inputs)
-                .for_each(|(&(first, stride), &ty)| self.in_order(pc, first, stride, ty));
+            inputs.iter().zip(operation.inputs).for_each(|(&(first, stride), &ty)| self.in_order(first, stride, ty));
         }
         if let Some(opcode) = guards.same_at_ends {
             let ty = operation.output;
             if opcode == Opcode::Div {
                 // By zero, the remainders do not follow the dividends.
                 let divisor = self.read_as(firsts[1], ty);
-                self.restart_unless(divisor, pc);
+                self.restart_unless(divisor, Reason::GuardFailed);
             }
             let lasts = inputs.map(|(first, stride)| self.last(first, stride));
             let [first, last] = [firsts, lasts].map(|inputs| {
@@ -498,23 +494,23 @@ impl Emitter<'_> {
                 self.read_as(result, ty)
             });
             let is_same = self.builder.ins().icmp(IntCC::Equal, first, last);
-            self.restart_unless(is_same, pc);
+            self.restart_unless(is_same, Reason::GuardFailed);
         }
         let first = self.compute(pc, operation.opcode, firsts);
         if guards.result_in_order {
-            self.in_order(pc, first, stride, operation.output);
+            self.in_order(first, stride, operation.output);
         }
         Held::Affine(first, stride)
     }
 
     /// Guards that an affine value of this type does not wrap around.
-    fn in_order(&mut self, pc: u32, first: Bits, stride: i32, ty: Type) {
+    fn in_order(&mut self, first: Bits, stride: i32, ty: Type) {
         if stride != 0 {
             let last = self.last(first, stride);
             let [low, high] = if stride > 0 { [first, last] } else { [last, first] }.map(|it| self.read_as(it, ty));
             let relation = if ty.is_signed() { IntCC::SignedLessThanOrEqual } else { IntCC::UnsignedLessThanOrEqual };
             let is_in_order = self.builder.ins().icmp(relation, low, high);
-            self.restart_unless(is_in_order, pc);
+            self.restart_unless(is_in_order, Reason::GuardFailed);
         }
     }
 
@@ -546,14 +542,14 @@ impl Emitter<'_> {
         let item = self.builder.ins().rotr_imm_u(offset, i64::from(linkage.code_stride.ilog2()));
         let items = (linkage.callees.len() / Layout::COUNT) as i64;
         let is_item = self.builder.ins().icmp_imm_u(IntCC::UnsignedLessThan, item, items);
-        self.restart_unless(is_item, NO_GUARD);
+        self.restart_unless(is_item, Reason::Interpret);
         let row = self.builder.ins().imul_imm_u(item, (Layout::COUNT * WORD) as i64);
         let cell = self.builder.ins().iadd_imm_u(row, linkage.callees[self.source.key.layout.index()].as_ptr() as i64);
         let code = self.builder.ins().load(I64, MEMORY, cell, 0);
-        self.restart_unless(code, NO_GUARD);
+        self.restart_unless(code, Reason::Interpret);
         let limit = self.state_field(offset_of!(State, frame_limit));
         let has_frame = self.builder.ins().icmp(IntCC::UnsignedLessThan, self.frame, limit);
-        self.restart_unless(has_frame, NO_GUARD);
+        self.restart_unless(has_frame, Reason::Interpret);
 
         let arguments = self.source.code.arguments[op.detail as usize].iter();
         for (reg, &argument) in (FIRST_PARAMETER..super::MAX_CALLEE_REGISTERS).zip(arguments) {
@@ -565,9 +561,10 @@ impl Emitter<'_> {
         let exit = self.builder.inst_results(call)[0];
         let mut kept = self.snapshot(after);
         kept.retain(|&(reg, _)| reg != op.destination);
-        let (stub, low) = (self.stub(pc, Reason::InCall, kept), self.builder.ins().ireduce(I32, exit));
-        let has_returned = self.builder.ins().band_imm_u(low, HAS_RETURNED as i64);
-        self.exit_unless(has_returned, stub, exit);
+        let stub = self.builder.create_block();
+        self.stubs.push(Stub { block: stub, pc, reason: Reason::InCall, registers: kept, callee_exit: Some(exit) });
+        let has_returned = self.builder.ins().band_imm_u(exit, HAS_RETURNED as i64);
+        self.exit_unless(has_returned, stub);
         Held::Affine(self.load_word(self.frame, FRAME_BYTES + RESULT as usize * WORD, self.type_of(op.destination)), 0)
     }
 }
