@@ -8,7 +8,7 @@ mod whole;
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use testkit::{Build, Clang, Toolchain, repository};
 
@@ -25,7 +25,7 @@ enum Suite {
     Twin,
     /// The NVIDIA back end beside libgomp, both on a driver that does no work
     Cuda,
-    /// Kernels on the ptx driver, under stock libgomp, beside the same loops on the host
+    /// Kernels on the ptx driver, under stock libgomp, beside the same loops on the host and on PoCL
     Ptx,
     /// Whole programs, beside libgomp and LLVM's libomp
     Whole,
@@ -57,6 +57,7 @@ struct Bench<'a> {
     libgomp_on_null_driver: Runtime,
     libomp: OnceCell<Runtime>,
     llvm: OnceCell<(Runtime, PathBuf)>,
+    opencl: OnceCell<PathBuf>,
 }
 
 fn source(file: &str) -> PathBuf {
@@ -81,6 +82,14 @@ fn llvm_device() -> Result<(Runtime, PathBuf)> {
     Ok((runtime.with("LIBOMP_NUM_HIDDEN_HELPER_THREADS", "2"), program))
 }
 
+/// Built by the system's compiler, because an unpacked one does not see the system's libraries.
+fn opencl_program() -> Result<PathBuf> {
+    let (program, mut cc) = (target_folder()?.join("opencl-bench"), std::process::Command::new("cc"));
+    cc.arg("-O2").arg(source("opencl.c")).arg("-o").arg(&program).args(["-lOpenCL", "-lm"]);
+    testkit::checked(&mut cc).context("this row needs Debian's packages ocl-icd-opencl-dev and pocl-opencl-icd")?;
+    Ok(program)
+}
+
 impl<'a> Bench<'a> {
     fn new(gcc: &'a Toolchain, rounds: usize) -> Result<Bench<'a>> {
         let floor = Build::new(gcc, source("floor.c")).flags(["-O2", "-pthread"]).program()?;
@@ -94,6 +103,7 @@ impl<'a> Bench<'a> {
             null_driver,
             libomp: OnceCell::new(),
             llvm: OnceCell::new(),
+            opencl: OnceCell::new(),
         })
     }
 
@@ -129,6 +139,10 @@ impl<'a> Bench<'a> {
                     name = other;
                     (other, subject, self.build(source, device)?)
                 }
+                Peer::Pocl(other) => {
+                    name = other;
+                    (other, &self.libgomp, get_or_set_up(&self.opencl, opencl_program)?.clone())
+                }
             };
             all.push((label, Contender { runtime, program, row: name.to_owned() }));
         }
@@ -140,7 +154,10 @@ impl<'a> Bench<'a> {
         let (labels, contenders) = self.contenders(row, subject, device)?;
         let rounds = self.stopwatch.measure(&contenders)?;
         let median = |value: &dyn Fn(&Round) -> f64| quartiles(rounds.iter().map(value))[1];
-        let to_best_peer = |round: &Round| round.times[0] / round.times[1..].iter().copied().fold(f64::MAX, f64::min);
+        let to_best_peer = |round: &Round| {
+            let rivals = round.times[1..].iter().zip(&row.peers).filter(|(_, peer)| !matches!(peer, Peer::Pocl(_)));
+            round.times[0] / rivals.map(|(&time, _)| time).fold(f64::MAX, f64::min)
+        };
         let [low, ratio, high] = quartiles(rounds.iter().map(to_best_peer));
         let peers =
             (1..labels.len()).map(|peer| format!("{} {}", labels[peer], figure(median(&|round| round.times[peer]))));

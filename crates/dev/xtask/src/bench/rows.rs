@@ -10,8 +10,10 @@ const ACC: Source = Source("acc.c", &["-fopenacc"]);
 const CALLS: Source = Source("calls.c", &["-fopenmp"]);
 const MANY_CALLS: Source = Source("calls.c", &["-fopenmp", "-DFUNCTIONS=10000"]);
 
-const KERNELS: Source = Source("kernels.c", &["-fopenmp"]);
-const ACC_KERNELS: Source = Source("kernels.c", &["-fopenacc"]);
+// Without `errno`, a square root is one instruction, on the host as on the device.
+const KERNELS: Source = Source("kernels.c", &["-fopenmp", "-fno-math-errno", "-lm"]);
+const SIMD_KERNELS: Source = Source("kernels.c", &["-fopenmp", "-DSIMD", "-fno-math-errno", "-lm"]);
+const ACC_KERNELS: Source = Source("kernels.c", &["-fopenacc", "-fno-math-errno", "-lm"]);
 pub const EMPTY: Source = Source("empty.c", &["-fopenmp"]);
 
 #[derive(Clone, Copy)]
@@ -25,6 +27,8 @@ pub enum Peer {
     Llvm,
     /// Another row on the same runtime.
     Row(Source, &'static str),
+    /// This row of `opencl.c`. It is shown, but the ratio is not to it.
+    Pocl(&'static str),
 }
 
 pub struct Row {
@@ -100,19 +104,20 @@ pub fn cuda() -> Vec<Row> {
 }
 
 /// A program with one empty region may take this many seconds longer on ptx than on the host.
-pub const START_MARGIN: f64 = 0.3;
+pub const START_MARGIN: f64 = 0.1;
 
 pub fn ptx() -> Vec<Row> {
-    let pairs = [
-        (KERNELS, "triad", "ref_triad"),
-        (KERNELS, "stencil", "ref_stencil"),
-        (ACC_KERNELS, "acc_triad", "ref_triad"),
-        (ACC_KERNELS, "acc_stencil", "ref_stencil"),
-    ];
-    pairs
-        .into_iter()
-        .flat_map(|(source, name, host)| rows(source, name, &[Peer::Row(KERNELS, host)], Some(50.0)))
-        .collect()
+    macro_rules! forms {
+        ($kernel:literal) => {
+            [
+                (KERNELS, $kernel, Peer::Row(KERNELS, concat!("ref_", $kernel))),
+                (SIMD_KERNELS, concat!("simd_", $kernel), Peer::Row(SIMD_KERNELS, concat!("ref_simd_", $kernel))),
+                (ACC_KERNELS, concat!("acc_", $kernel), Peer::Row(KERNELS, concat!("ref_", $kernel))),
+            ]
+            .map(|(source, name, host)| rows(source, name, &[host, Peer::Pocl(concat!("pocl_", $kernel))], Some(3.0)))
+        };
+    }
+    [forms!("triad"), forms!("stencil"), forms!("nbody"), forms!("reduction")].into_iter().flatten().flatten().collect()
 }
 
 /// How many operations one round of a row holds; `None` where counting driver calls says nothing.

@@ -19,6 +19,7 @@ type Measure<'a> = &'a dyn Fn(&mut Command) -> Result<f64>;
 
 const MILLISECONDS: Measure = &|command| Ok(cost(command)?.seconds * 1e3);
 const BUSY_MILLISECONDS: Measure = &|command| Ok(cost(command)?.busy_seconds * 1e3);
+const MEBIBYTES: Measure = &|command| Ok(cost(command)?.mebibytes);
 /// For a program that measures itself.
 const PRINTED: Measure = &|command| Ok(checked(command)?.trim().parse()?);
 
@@ -67,6 +68,7 @@ fn build(gcc: &Toolchain, source: PathBuf, flags: &[&str]) -> Result<PathBuf> {
 pub fn run(gcc: &Toolchain, options: &Options) -> Result<()> {
     let ferry = |device| Runtime::ferry(gcc, device, &options.prebuilt, Profile::Release);
     let (host, twin, libgomp) = (ferry(Device::Host)?, ferry(Device::Twin)?, Runtime::default());
+    let ptx = ferry(Device::Ptx)?;
     let libomp = Runtime::default().with_folder(&testkit::libomp_folder()?);
     let three = [("", &host), ("libgomp", &libgomp), ("libomp", &libomp)];
     let (on_host, on_twin) = (&three[..2], &[("", &twin), ("libgomp on the host", &libgomp)]);
@@ -107,6 +109,17 @@ pub fn run(gcc: &Toolchain, options: &Options) -> Result<()> {
         table.row(&format!("{name}_host"), "ms", MILLISECONDS, on(on_host, &program, &size.to_string()))?;
         table.row(&format!("{name}_twin"), "ms", MILLISECONDS, on(on_twin, &program, &size.to_string()))?;
         table.row(&format!("{name}_twin_x10"), "ms", MILLISECONDS, on(on_twin, &program, &(10 * size).to_string()))?;
+        for (row, unit, measure) in [("ptx", "ms", MILLISECONDS), ("ptx_memory", "MiB", MEBIBYTES)] {
+            let row = format!("{name}_{row}");
+            if table.wants(&row) {
+                let for_nvptx = ["-O2", "-g", model, Device::Ptx.offload_flag(), "-foffload-options=-lm", "-lm"];
+                let with_image =
+                    Build::new(gcc, repository().join("examples").join(file)).flags(for_nvptx).program()?;
+                let mut both = on(&[("", &ptx)], &with_image, &size.to_string());
+                both.extend(on(&[("the twin", &twin)], &program, &size.to_string()));
+                table.row(&row, unit, measure, both)?;
+            }
+        }
     }
     if table.wants("entry_bytes") {
         let with = |entries: &str| PRINTED(twin.command(&whole).args(["entries", entries]));
