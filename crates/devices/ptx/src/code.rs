@@ -52,6 +52,8 @@ pub enum Special {
     DynamicSharedSize,
     Clock,
     ActiveLanes,
+    /// The lowest address of the warp's soft stack, or zero. PTX has no name for it.
+    StackFloor,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +83,14 @@ pub enum Arrival {
     Or,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    /// The next `detail` instructions, which are all of one line and run together.
+    Instructions,
+    /// An access of `detail` bytes at the address in `sources[0]`.
+    Request,
+}
+
 /// Only a branch has a condition: a guarded instruction becomes a branch around itself.
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -108,6 +118,7 @@ pub enum Kind {
     Vote(Vote),
     /// `sources` are the barrier, its number of threads or zero for all, and the predicate.
     Barrier(Arrival),
+    Count(Counter),
     Fence,
     /// Follows each instruction that a spin loop may wait with, and shortens the warp's turn.
     Poll,
@@ -119,6 +130,8 @@ pub enum Kind {
     Return,
     Exit,
     Trap,
+    /// GCC's stack pointer has passed `Special::StackFloor`.
+    SoftStackOverflow,
 }
 
 #[derive(Clone, Copy)]

@@ -1,7 +1,10 @@
 //! Access to host memory from device code, and to device memory from the host.
 
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::memory::PAGE;
 
@@ -15,10 +18,24 @@ pub fn may_use_device_memory() -> bool {
     *IS_SET
 }
 
+static IS_OPEN: LazyLock<AtomicBool> = LazyLock::new(|| is_set("FERRY_PTX_SHARED_MEMORY").into());
+
 /// Whether device code can use all of the host's memory, as on a card with unified shared memory.
 pub fn is_open_to_devices() -> bool {
-    static IS_SET: LazyLock<bool> = LazyLock::new(|| is_set("FERRY_PTX_SHARED_MEMORY"));
-    *IS_SET
+    IS_OPEN.load(Relaxed)
+}
+
+pub fn open_to_devices() {
+    IS_OPEN.store(true, Relaxed);
+}
+
+/// Pages around an address that the host has, if it has that one. More of them save system calls, and let a warp's
+/// access cross from one to the next.
+pub fn pages_around(address: u64, writable: bool) -> Option<Range<u64>> {
+    let page = address - address % PAGE;
+    let runs = [(1, 64), (0, 64), (1, 2), (0, 2), (0, 1)].into_iter();
+    runs.filter_map(|(below, from)| Some(page.checked_sub(below * PAGE)?..page.checked_add(from * PAGE)?))
+        .find(|run| has_pages(run.start as usize, (run.end - run.start) as usize, writable))
 }
 
 /// A thread that `start` makes takes none of the program's signals, as a driver's threads do not. Faults stay open.

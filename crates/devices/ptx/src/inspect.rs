@@ -16,7 +16,7 @@ pub struct Heap {
 }
 
 /// A source line of device code.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Line {
     pub file: String,
     pub number: u32,

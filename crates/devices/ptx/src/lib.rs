@@ -9,12 +9,13 @@
 //! | `exec` | grids, blocks and warps; `exec::access` checks every access |
 //! | `jit` | native code for the parts of a function that run often |
 //! | `stream`, `context` | the order of work, and what a fault does to it |
-//! | `inspect` | what a checker in the same process may see |
+//! | `inspect`, `counters` | what a checker and a profiler in the same process may see |
 //! | `driver` | the C entry points |
 
 mod arithmetic;
 mod code;
 mod context;
+mod counters;
 mod decode;
 mod driver;
 mod error;

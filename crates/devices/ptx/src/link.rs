@@ -70,9 +70,9 @@ fn space(symbol: &Symbol) -> Option<Space> {
     }
 }
 
-fn decode_symbol<'a>(unit: &'a Unit, symbol: &'a Symbol, resolve: Resolve<'a>) -> Option<Parsed<Code>> {
+fn decode_symbol<'a>(unit: &'a Unit, symbol: &'a Symbol, resolve: Resolve<'a>, counts: bool) -> Option<Parsed<Code>> {
     let Definition::Function(function) = &symbol.definition else { return None };
-    Some(decode(unit, &symbol.name, function, function.body?, resolve))
+    Some(decode(unit, &symbol.name, function, function.body?, resolve, counts))
 }
 
 impl Linker {
@@ -90,7 +90,7 @@ impl Linker {
             Some((0, space(&unit.symbols[index])))
         };
         for symbol in &unit.symbols {
-            decode_symbol(&unit, symbol, &mut resolve).transpose()?;
+            decode_symbol(&unit, symbol, &mut resolve, false).transpose()?;
             if let Definition::Variable(variable) = &symbol.definition
                 && let Some(unknown) = variable.relocations.iter().find(|place| resolve(&place.symbol).is_none())
             {
@@ -202,17 +202,17 @@ impl Program {
     }
 
     /// Decodes a function for running; `None` for a variable.
-    pub(crate) fn code(&self, item: usize, address_of: impl Fn(Target) -> u64) -> Option<Code> {
+    pub(crate) fn code(&self, item: usize, counts: bool, address_of: impl Fn(Target) -> u64) -> Option<Code> {
         let mut resolve = |name: &str| self.resolve(item, name).map(|(target, space)| (address_of(target), space));
         let symbol = self.symbol(item);
-        let mut code = decode_symbol(&self.units[self.items[item].unit], symbol, &mut resolve)?.ok()?;
+        let mut code = decode_symbol(&self.units[self.items[item].unit], symbol, &mut resolve, counts)?.ok()?;
         find_joins(&mut code, matches!(&symbol.definition, Definition::Function(function) if function.is_kernel));
         Some(code)
     }
 
     /// Prepares every function as a launch would, and counts their operations.
     pub fn operations(&self) -> usize {
-        (0..self.items.len()).filter_map(|item| self.code(item, |_| 0)).map(|code| code.ops.len()).sum()
+        (0..self.items.len()).filter_map(|item| self.code(item, false, |_| 0)).map(|code| code.ops.len()).sum()
     }
 }
 

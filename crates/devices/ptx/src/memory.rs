@@ -5,7 +5,10 @@
 
 use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Write;
 use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -31,6 +34,10 @@ const UNWATCHED_RUN: usize = 64;
 pub const PAGE: u64 = 4096;
 /// The widest single access.
 const WORD: usize = 8;
+/// What memory holds until it is written: a NaN as a float or a double, an integer far from zero, and no address.
+pub const FRESH: u64 = 0xfffa_dead_fffa_dead;
+/// Fresh memory up to this size is filled at once. More is mapped, so that only what is touched takes the host's.
+const FILLED_BYTES: u64 = 256 << 10;
 
 pub fn addresses_of(device: usize) -> Range<u64> {
     const SHARE: u64 = (DEVICE_ADDRESSES.end - DEVICE_ADDRESSES.start) / MAX_DEVICES as u64;
@@ -65,11 +72,44 @@ unsafe impl Send for Storage {}
 unsafe impl Sync for Storage {}
 
 impl Storage {
-    pub fn zeroed(size: u64) -> Result<Storage> {
+    fn zeroed(size: u64) -> Result<Storage> {
         let layout = Layout::array::<u64>(size as usize / WORD + 1).or(Err(Error::OutOfMemory))?;
         // SAFETY: the layout is not empty.
         let start = unsafe { alloc::alloc_zeroed(layout) };
         Ok(Storage { start: NonNull::new(start).ok_or(Error::OutOfMemory)?, source: Source::Heap(layout) })
+    }
+
+    pub fn fresh(size: u64) -> Result<Storage> {
+        if size > FILLED_BYTES {
+            return Storage::fresh_pages(size + WORD as u64);
+        }
+        let storage = Storage::zeroed(size)?;
+        // SAFETY: these are the words that `zeroed` has allocated.
+        unsafe { std::slice::from_raw_parts_mut(storage.as_ptr().cast(), size as usize / WORD + 1) }.fill(FRESH);
+        Ok(storage)
+    }
+
+    /// Private mappings of one file of the pattern, side by side.
+    fn fresh_pages(size: u64) -> Result<Storage> {
+        const MOST_MAPPINGS: u64 = 256;
+        let size = size.next_multiple_of(PAGE);
+        let piece = (size / MOST_MAPPINGS).max(FILLED_BYTES).min(size).next_multiple_of(PAGE) as usize;
+        let storage = Storage::pages(size)?;
+        // SAFETY: the name is a string, and the new descriptor has no other owner.
+        let mut file = match unsafe { libc::memfd_create(c"ptx-fresh".as_ptr(), libc::MFD_CLOEXEC) } {
+            -1 => return Err(Error::OutOfMemory),
+            // SAFETY: as above.
+            descriptor => unsafe { File::from_raw_fd(descriptor) },
+        };
+        file.write_all(&FRESH.to_ne_bytes().repeat(piece / WORD)).or(Err(Error::OutOfMemory))?;
+        for offset in (0..size as usize).step_by(piece) {
+            let (start, length) = (storage.as_ptr().wrapping_add(offset).cast(), piece.min(size as usize - offset));
+            let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_FIXED);
+            // SAFETY: this replaces pages of the storage, which nothing else knows yet.
+            let mapped = unsafe { libc::mmap(start, length, access, flags, file.as_raw_fd(), 0) };
+            require(mapped == start, Error::OutOfMemory)?;
+        }
+        Ok(storage)
     }
 
     fn pages(size: u64) -> Result<Storage> {
@@ -269,7 +309,13 @@ pub fn allocate(owner: Owner, kind: Kind, size: u64, align: u64) -> Result<Arc<R
     let is_watchable = inspect::is_on() && matches!(kind, Kind::Watchable | Kind::Variable | Kind::Constant);
     let at_own_address =
         kind.is_at_host_address() || (!inspect::is_on() && host::may_use_device_memory() && align <= PAGE);
-    let storage = if at_own_address { Storage::pages(size.saturating_add(GAP))? } else { Storage::zeroed(size)? };
+    require(kind.is_at_host_address() || size <= DEVICE_MEMORY, Error::OutOfMemory)?;
+    let storage = match (matches!(kind, Kind::Device | Kind::Watchable | Kind::Heap), at_own_address) {
+        (true, true) => Storage::fresh_pages(size + GAP)?,
+        (true, false) => Storage::fresh(size)?,
+        (false, true) => Storage::pages(size.saturating_add(GAP))?,
+        (false, false) => Storage::zeroed(size)?,
+    };
     let watched = (0..size.div_ceil(PAGE)).take_while(|_| is_watchable).map(|_| AtomicBool::new(false)).collect();
     let mut space = space_mut();
     require(kind.is_at_host_address() || size <= DEVICE_MEMORY - space.used[owner.device], Error::OutOfMemory)?;

@@ -1,9 +1,11 @@
 //! A program that is loaded into a context: its variables exist, and its functions are decoded when first called.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::code::{Code, Kind as OpKind, Op, Origin};
+use crate::counters::{self, Counts, Tally};
 use crate::error::Result;
 use crate::inspect::Line;
 use crate::jit;
@@ -21,6 +23,8 @@ pub struct Module {
     regions: Vec<Option<Arc<Region>>>,
     code: Vec<OnceLock<Option<(Code, jit::Compiled)>>>,
     linkage: jit::Linkage,
+    /// For each kernel's item, if the module counts.
+    tallies: Option<Mutex<BTreeMap<usize, Tally>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -46,7 +50,8 @@ impl Module {
         let code_start = NEXT_CODE.fetch_add(STRIDE * count as u64, Ordering::Relaxed);
         let code = std::iter::repeat_with(OnceLock::new).take(count).collect();
         let linkage = jit::Linkage::new(code_start, STRIDE, count);
-        let mut module = Module { program, code_start, regions: vec![None; count], code, linkage };
+        let tallies = counters::is_on().then(Mutex::default);
+        let mut module = Module { program, code_start, regions: vec![None; count], code, linkage, tallies };
         for item in 0..count {
             if let Definition::Variable(variable) = &module.program.symbol(item).definition
                 && variable.space != Space::Shared
@@ -105,14 +110,37 @@ impl Module {
         }
     }
 
+    /// GCC's OpenMP kernels take their stacks' address and size as parameters with these names.
+    pub fn soft_stacks(&self, kernel: usize, arguments: &[u64]) -> Option<(u64, u64)> {
+        let Definition::Function(function) = &self.program.symbol(kernel).definition else { return None };
+        let argument =
+            |wanted| arguments.get(function.parameters.iter().position(|(name, _)| name == wanted)?).copied();
+        argument("%stack").zip(argument("%sz"))
+    }
+
     pub fn callee(&self, item: usize) -> Option<Callee<'_>> {
         let decode = || {
-            let code = self.program.code(item, |target| self.address_of(target))?;
+            let code = self.program.code(item, self.tallies.is_some(), |target| self.address_of(target))?;
             let compiled = jit::Compiled::new(&code);
             Some((code, compiled))
         };
         let (code, compiled) = self.code.get(item)?.get_or_init(decode).as_ref()?;
         Some(Callee { module: self, item, code, compiled })
+    }
+
+    pub fn add_counts(&self, kernel: usize, tally: Tally) {
+        if let Some(tallies) = &self.tallies {
+            tallies.lock().unwrap().entry(kernel).or_default().absorb(tally);
+        }
+    }
+
+    pub fn take_counts(&self, kernel: usize) -> BTreeMap<Option<Line>, Counts> {
+        let tally = self.tallies.as_ref().and_then(|tallies| tallies.lock().unwrap().remove(&kernel));
+        let mut lines = BTreeMap::<_, Counts>::new();
+        for ((item, op), counts) in tally.unwrap_or_default().into_counts() {
+            *lines.entry(self.callee(item as usize).and_then(|it| it.line(op as usize))).or_default() += counts;
+        }
+        lines
     }
 
     pub fn callee_at(&self, address: u64) -> Option<Callee<'_>> {

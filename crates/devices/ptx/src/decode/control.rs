@@ -1,8 +1,9 @@
 //! Lowers calls, and the instructions with which threads work together.
 
 use super::operand::Argument;
-use super::{Decoder, Instruction};
-use crate::code::{Arrival, Kind, Operand, SINK, Shuffle, Special, Vote};
+use super::{Decoder, Instruction, Modifiers};
+use crate::arithmetic;
+use crate::code::{Arrival, Kind, NO_JOIN, Operand, SINK, Shuffle, Special, Vote};
 use crate::syntax::{Literal, Parsed, Type};
 
 const ALL_LANES: u64 = u32::MAX as u64;
@@ -82,6 +83,33 @@ impl<'a> Decoder<'a> {
             _ => return Err(self.unknown(instruction)),
         };
         self.emit(Kind::Alloca, self.destination(destination)?, align, &[size]);
+        Ok(())
+    }
+
+    /// GCC keeps an OpenMP thread's stack in global memory, next to other threads', and never checks it. A function
+    /// that uses it declares `%sspslot`, and has the stack pointer in `%stack`.
+    pub(super) fn check_soft_stack(&mut self, instruction: &Instruction<'a, '_>) -> Parsed {
+        /// In a `simd` loop the pointer is in local memory, which is farther than this from any other.
+        const FAR: u64 = 1 << 40;
+        let ("sub" | "add" | "and" | "mov", [Argument::Register(written), ..]) =
+            (instruction.name, instruction.arguments)
+        else {
+            return Ok(());
+        };
+        if self.soft_stack_pointer != Some(*written) || self.scopes.find("%sspslot").is_none() {
+            return Ok(());
+        }
+        let operation = |opcode| {
+            let (name, mut modifiers) = Modifiers::split(opcode);
+            arithmetic::select(name, &mut modifiers).expect("ptx has this instruction")
+        };
+        let floor = self.source(&Argument::Special(Special::StackFloor), Type::U64)?;
+        let excess = self.computed(operation("sub.u64"), &[floor, Operand::of(*written)])?;
+        let excess = self.computed(operation("sub.u64"), &[excess, Operand::constant(1)])?;
+        let overflows = self.computed(operation("setp.lt.u64"), &[excess, Operand::constant(FAR)])?;
+        let target = self.code.ops.len() as u32 + 2;
+        self.emit(Kind::Branch { when: false, target }, SINK, NO_JOIN, &[overflows]);
+        self.emit(Kind::SoftStackOverflow, SINK, 0, &[]);
         Ok(())
     }
 

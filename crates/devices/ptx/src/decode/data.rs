@@ -30,6 +30,10 @@ impl Transfer {
         Some(Transfer { ty, count: modifiers.take_with(vector_width).unwrap_or(1), space, is_parameter, synchronises })
     }
 
+    fn bytes(&self) -> usize {
+        usize::from(self.ty.size()) * self.count
+    }
+
     /// Each element's offset and alignment: the first answers for the whole vector's.
     fn parts(&self) -> impl Iterator<Item = (u64, u32)> + use<> {
         let (size, count) = (u32::from(self.ty.size()), self.count as u32);
@@ -187,6 +191,7 @@ impl<'a> Decoder<'a> {
             return Ok(());
         }
         let mut address = self.address(place, transfer.space)?;
+        self.count_request(address, transfer.bytes());
         let (destinations, base) = (self.elements(destination, transfer.count)?, address.reg);
         if transfer.count > 1 && destinations.iter().any(|part| matches!(*part, Argument::Register(reg) if reg == base))
         {
@@ -217,6 +222,7 @@ impl<'a> Decoder<'a> {
             return Ok(());
         }
         let address = self.address(place, transfer.space)?;
+        self.count_request(address, transfer.bytes());
         for (value, (offset, align)) in self.elements(value, transfer.count)?.iter().zip(transfer.parts()) {
             let value = self.source(value, transfer.ty)?;
             self.emit(Kind::Store(transfer.ty.in_memory()), SINK, align, &[address.plus(offset), value]);
@@ -243,6 +249,7 @@ impl<'a> Decoder<'a> {
         for operand in &rest[1..] {
             sources.push(self.source(operand, ty)?);
         }
+        self.count_request(sources[0], ty.size().into());
         self.emit(Kind::Atomic(ty, update.scalar), destination, ty.size().into(), &sources);
         self.emit(Kind::Poll, SINK, 0, &[]);
         Ok(())

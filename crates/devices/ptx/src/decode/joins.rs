@@ -16,7 +16,7 @@ pub fn find_joins(code: &mut Code, is_kernel: bool) {
             Kind::Jump { target } => [Some(target as usize), None],
             Kind::Return => [Some(end), None],
             Kind::Exit => [is_kernel.then_some(end), None],
-            Kind::Trap => [None, None],
+            Kind::Trap | Kind::SoftStackOverflow => [None, None],
             _ => [Some(at + 1), None],
         })
         .collect();

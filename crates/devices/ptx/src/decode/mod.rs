@@ -10,7 +10,7 @@ mod scope;
 use self::operand::Argument;
 use self::scope::{Binding, BlockId, Scopes};
 use crate::arithmetic::Operation;
-use crate::code::{Code, FIRST_PARAMETER, Kind, LOCAL_BASE, NO_JOIN, Op, Operand, Origin, RESULT, Reg, SINK};
+use crate::code::{Code, Counter, FIRST_PARAMETER, Kind, LOCAL_BASE, NO_JOIN, Op, Operand, Origin, RESULT, Reg, SINK};
 use crate::limits::{LOCAL_MEMORY, REGISTERS_PER_FUNCTION};
 use crate::syntax::{self, Function, Lexer, Parsed, Position, PtxError, Space, Token, Type, Unit, Variable};
 
@@ -31,6 +31,11 @@ struct Decoder<'a> {
     origin: Origin,
     /// Each branch, with the label that it names and where.
     branches: Vec<(usize, &'a str, BlockId)>,
+    /// The register called `%stack`.
+    soft_stack_pointer: Option<Reg>,
+    counts: bool,
+    /// The operation that will count the next instruction, if that is of the same line.
+    open_counter: Option<usize>,
 }
 
 /// An instruction as written, after its guard.
@@ -41,13 +46,14 @@ struct Instruction<'a, 'b> {
     arguments: &'b [Argument<'a>],
 }
 
-/// The code's branches have no joins yet: see [`find_joins`].
+/// The code's branches have no joins yet: see [`find_joins`]. If it `counts`, it has `Count` operations.
 pub fn decode<'a>(
     unit: &'a Unit,
     name: &'a str,
     function: &'a Function,
     body: Position,
     resolve: Resolve<'a>,
+    counts: bool,
 ) -> Parsed<Code> {
     let parameters = function.parameters.len() as u32;
     let mut decoder = Decoder {
@@ -58,6 +64,9 @@ pub fn decode<'a>(
         code: Code { registers: FIRST_PARAMETER, parameters, local_align: 8, ..Code::default() },
         origin: Origin::default(),
         branches: Vec::new(),
+        soft_stack_pointer: None,
+        counts,
+        open_counter: None,
     };
     if let Some(result) = &function.result {
         decoder.scopes.bind(result, Binding::One(Argument::Parameter(RESULT)));
@@ -136,6 +145,7 @@ impl<'a> Decoder<'a> {
                 Token::Mark(b';') => {}
                 Token::Directive(name) => self.directive(name)?,
                 Token::Word(label) if self.lexer.take_mark(b':') => {
+                    self.open_counter = None;
                     if !self.scopes.add_label(label, self.code.ops.len() as u32) {
                         return Err(self.error(format!("the label `{label:.80}` is defined twice")));
                     }
@@ -202,6 +212,9 @@ impl<'a> Decoder<'a> {
                 None if is_parameter => Binding::One(Argument::Parameter(self.temporary()?)),
                 None => Binding::One(Argument::Register(self.temporary()?)),
             };
+            if let ("%stack", &Binding::One(Argument::Register(reg))) = (name, &binding) {
+                self.soft_stack_pointer = Some(reg);
+            }
             self.scopes.bind(name, binding);
             if !self.lexer.take_mark(b',') {
                 return self.lexer.mark(b';');
@@ -217,6 +230,7 @@ impl<'a> Decoder<'a> {
         arguments: &mut Vec<Argument<'a>>,
     ) -> Parsed {
         let (name, modifiers) = Modifiers::split(opcode);
+        self.count_instruction(name);
         let start = self.code.ops.len();
         if let Some((predicate, when)) = guard {
             let when = when == (name == "bra");
@@ -238,11 +252,34 @@ impl<'a> Decoder<'a> {
             self.branches.push((start, label, self.scopes.current()));
         } else {
             self.lower(&mut instruction)?;
+            self.check_soft_stack(&instruction)?;
             if guard.is_some() {
                 self.aim(start, self.code.ops.len() as u32);
             }
         }
         if instruction.modifiers.all_taken() { Ok(()) } else { Err(self.unknown(&instruction)) }
+    }
+
+    fn count_instruction(&mut self, name: &str) {
+        if !self.counts {
+            return;
+        }
+        let line = |origin: Origin| (origin.file, origin.line);
+        let open = self.open_counter.filter(|&open| line(self.code.origins[open]) == line(self.origin));
+        let counter = open.unwrap_or_else(|| {
+            self.emit(Kind::Count(Counter::Instructions), SINK, 0, &[]);
+            self.code.ops.len() - 1
+        });
+        self.code.ops[counter].detail += 1;
+        // After these, other lanes may be active.
+        let ends_run = matches!(name, "bra" | "call" | "ret" | "exit" | "trap" | "bar" | "barrier" | "shfl" | "vote");
+        self.open_counter = (!ends_run).then_some(counter);
+    }
+
+    fn count_request(&mut self, address: Operand, size: usize) {
+        if self.counts {
+            self.emit(Kind::Count(Counter::Request), SINK, size as u32, &[address]);
+        }
     }
 
     fn lower(&mut self, instruction: &mut Instruction<'a, '_>) -> Parsed {

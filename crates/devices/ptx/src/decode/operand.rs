@@ -89,6 +89,8 @@ impl<'a> Decoder<'a> {
         Ok(match self.named(name) {
             Argument::Address(address, space) => Argument::Address(address.plus(self.lexer.offset()?), space),
             Argument::Register(first) if self.lexer.take_mark(b'|') => Argument::Pair(first, self.register()?),
+            // No label has an offset.
+            unknown @ Argument::Unknown(_) if self.lexer.offset()? != 0 => return self.misfit(&unknown, "an address"),
             other => other,
         })
     }

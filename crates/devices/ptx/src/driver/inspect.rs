@@ -1,4 +1,4 @@
-//! The entry points that NVIDIA's driver does not have. They serve `ferry check`.
+//! The entry points that NVIDIA's driver does not have. They serve ferry's runtime and tools.
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use super::context::usable;
 use super::device::device;
-use super::{Out, entries};
+use super::module::{KERNELS, Kernel};
+use super::{Handle, Out, entries};
+use crate::counters::{self, CountSink};
 use crate::error::{Error, Result, require};
 use crate::inspect::{self, Heap, LineSink, Observer};
 use crate::memory::{self, Kind, PAGE, Region};
@@ -42,6 +44,23 @@ entries! {
         holder(to, size).map(|region| unsafe { region.pointer(to).copy_from(from, size) })
     }
 
+    /// Lets device code use all of the host's memory from now on, for a program that requires that.
+    fn ferryPtxShareHostMemory() {
+        crate::host::open_to_devices();
+        Ok(())
+    }
+
+    /// Where the host can reach the byte at a device address, until that is freed. This is what a GPU-aware MPI needs.
+    fn ferryPtxGetHostAddress(host: Out<*mut u8>, address: u64) {
+        host.set(holder(address, 0)?.pointer(address))
+    }
+
+    /// Modules that are loaded from now on count what their lines do.
+    fn ferryPtxCount() {
+        counters::begin();
+        Ok(())
+    }
+
     /// The pages lie in one variable or watchable block.
     fn ferryPtxWatch(first_page: u64, size: u64, is_on: bool) {
         require(holder(first_page, 1)?.watch(first_page, size, is_on), Error::InvalidValue)
@@ -54,6 +73,14 @@ entries! {
         let owner = usable()?.owner;
         require(size > 0 && inspect::is_on(), Error::InvalidValue)?;
         address.set_with(|| Ok(memory::allocate(owner, Kind::Watchable, size, PAGE)?.start))
+    }
+
+    /// Gives what each line has done in this kernel's finished launches since the last call.
+    fn ferryPtxTakeCounts(function: Handle, sink: Option<&CountSink>) {
+        let (Kernel { module, item, .. }, sink) = (KERNELS.get(function)?, sink.ok_or(Error::InvalidValue)?);
+        // SAFETY: the sink is this call's.
+        module.take_counts(item).iter().for_each(|(line, counts)| unsafe { sink.give(line.as_ref(), counts) });
+        Ok(())
     }
 
     /// For this thread's next launch.

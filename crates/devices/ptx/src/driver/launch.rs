@@ -95,8 +95,11 @@ entries! {
         let (kernel, modules, output) = (item, loaded_in(&context), Default::default());
         let observer = super::inspect::take_observer();
         let stack_limit = context.stack_limit.load(std::sync::atomic::Ordering::Relaxed);
-        let launch =
-            Launch { context, module, kernel, modules, stack_limit, grid, block, dynamic_shared_size, arguments, output, observer };
+        let soft_stacks = module.soft_stacks(kernel, &arguments);
+        let launch = Launch {
+            context, module, kernel, modules, stack_limit, soft_stacks, grid, block, dynamic_shared_size, arguments,
+            output, observer,
+        };
         current.enqueue(&stream, move || launch.run()).map(drop)
     }
 

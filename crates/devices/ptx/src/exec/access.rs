@@ -16,7 +16,7 @@ use crate::host;
 use crate::inspect::{Observer, Use, WATCH_CHANGES};
 use crate::jit::Span;
 use crate::limits::{LOCAL_MEMORY, WARP_SIZE};
-use crate::memory::{self, LOCAL_WINDOW, PAGE, Region, SHARED_WINDOW, Storage, WINDOW_SIZE};
+use crate::memory::{self, LOCAL_WINDOW, Region, SHARED_WINDOW, Storage, WINDOW_SIZE};
 use crate::syntax::Type;
 
 const CACHED_SITES: usize = 64;
@@ -167,11 +167,10 @@ impl<'a> View<'a> {
         let device = self.device;
         match self.region(address) {
             None if host::is_open_to_devices()
-                && host::has_pages(address as usize, 1, access.intent != Intent::Read) =>
+                && let Some(Range { start, end }) = host::pages_around(address, access.intent != Intent::Read) =>
             {
-                let start = address - address % PAGE;
                 self.reached_host = true;
-                Ok((Span { start, size: PAGE, bytes: start as *mut u8 }, false))
+                Ok((Span { start, size: end - start, bytes: start as *mut u8 }, false))
             }
             None => refuse(&memory::describe_stray(address)),
             Some(region) if region.owner.device != device && !region.kind.is_at_host_address() => {
@@ -223,13 +222,21 @@ impl LocalStack {
     }
 
     fn overflow<T>() -> Step<T> {
-        fault(Error::StackOverflow, None, "nested calls or `alloca` took a thread's stack past CU_LIMIT_STACK_SIZE")
+        let text = "stack overflow: nested calls or `alloca` took a thread's stack past CU_LIMIT_STACK_SIZE, which \
+                    GOMP_NVPTX_NATIVE_GPU_THREAD_STACK_SIZE raises";
+        fault(Error::StackOverflow, None, text)
     }
 
     pub fn push(&mut self, size: u64, align: u64) -> Step<u64> {
         let start = self.top.next_multiple_of(align);
         if start.saturating_add(size) > LOCAL_MEMORY {
-            return fault(Error::StackOverflow, None, format!("a thread's stack grew past {LOCAL_MEMORY} bytes"));
+            return fault(
+                Error::StackOverflow,
+                None,
+                format!(
+                    "stack overflow: a thread's local memory grew past {LOCAL_MEMORY} bytes, which is a GPU's most"
+                ),
+            );
         }
         if start + size > self.room {
             return Self::overflow();
@@ -237,7 +244,7 @@ impl LocalStack {
         self.top = start + size;
         let rows = self.top.div_ceil(8) as usize;
         if rows > self.rows.len() {
-            self.rows.resize(rows, [0; WARP_SIZE]);
+            self.rows.resize(rows, [memory::FRESH; WARP_SIZE]);
         }
         Ok(start)
     }

@@ -58,7 +58,7 @@ struct Scheduler<'a> {
 impl<'a> Block<'a> {
     pub fn new(launch: &'a Launch, scratch: &mut Scratch) -> Step<Block<'a>> {
         let shared =
-            Storage::zeroed(launch.shared_size()).or_else(|error| fault(error, None, "for a block's shared memory"))?;
+            Storage::fresh(launch.shared_size()).or_else(|error| fault(error, None, "for a block's shared memory"))?;
         let warps =
             (0..launch.threads().div_ceil(WARP_THREADS)).map(|index| Warp::new(launch, index, scratch)).collect();
         let scheduler = Scheduler {

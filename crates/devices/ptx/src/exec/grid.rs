@@ -28,6 +28,8 @@ pub struct Launch {
     /// The context's, to tell a call into another module from a wild one.
     pub modules: Vec<Arc<Module>>,
     pub stack_limit: u64,
+    /// For an OpenMP kernel of GCC's: where its threads' stacks start, and the size of each.
+    pub soft_stacks: Option<(u64, u64)>,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared_size: u32,
@@ -123,6 +125,7 @@ impl<'a> Grid<'a> {
                 std::thread::yield_now();
             }
         }
+        self.launch.module.add_counts(self.launch.kernel, std::mem::take(&mut scratch.tally));
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 use super::members;
 use crate::arithmetic::Scalar;
 use crate::code::{Op, Operand, Reg};
+use crate::counters::Tally;
 use crate::jit::Workspace;
 use crate::limits::WARP_SIZE;
 
@@ -65,16 +66,22 @@ impl Slot {
     }
 }
 
-/// One thread's room for the inputs and the result of one operation, and for compiled code.
+/// One thread's room for the inputs and the result of one operation, for compiled code, and for its counts.
 pub struct Scratch {
     inputs: [Lanes; 3],
     result: Box<Lanes>,
     pub workspace: Option<Workspace>,
+    pub tally: Tally,
 }
 
 impl Scratch {
     pub fn new() -> Scratch {
-        Scratch { inputs: [[0; WARP_SIZE]; 3], result: Box::new([0; WARP_SIZE]), workspace: None }
+        Scratch {
+            inputs: [[0; WARP_SIZE]; 3],
+            result: Box::new([0; WARP_SIZE]),
+            workspace: None,
+            tally: Tally::default(),
+        }
     }
 }
 

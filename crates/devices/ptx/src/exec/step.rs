@@ -7,8 +7,8 @@ use std::time::Instant;
 use super::access::Memory;
 use super::registers::{Registers, Slot};
 use super::{Launch, Step, collective, members};
-use crate::code::{Kind, Op, Operand, Special};
-use crate::limits::multiprocessors;
+use crate::code::{Counter, Kind, Op, Operand, Special};
+use crate::limits::{WARP_SIZE, multiprocessors};
 
 /// What a poll costs, in taken branches.
 pub const POLL_COST: i32 = 16;
@@ -29,6 +29,7 @@ pub struct WarpId {
     pub thread: [Slot; 3],
     /// Its threads differ only in `%tid.x`.
     pub is_one_row: bool,
+    pub stack_floor: u64,
 }
 
 /// Runs from `pc` until the path's `join`, the end of the budget, or an operation that is not for this loop.
@@ -81,6 +82,9 @@ pub fn run<'a>(
             Kind::Converge if registers.whole => {}
             Kind::Shuffle(mode) => collective::shuffle(registers, op, mode),
             Kind::Vote(mode) => collective::vote(registers, op, mode),
+            Kind::Count(counter) => {
+                count(registers, op, counter, (memory.call_stack.innermost().item as u32, at as u32))
+            }
             Kind::Fence => {
                 fence(Ordering::SeqCst);
                 memory.view.refresh();
@@ -93,7 +97,13 @@ pub fn run<'a>(
             // Lanes on another path may still use what lies above.
             Kind::StackRestore if !registers.whole => {}
             Kind::StackRestore => memory.local.top = memory.local.top.min(registers.first(op.sources[0])),
-            Kind::Converge | Kind::Barrier(_) | Kind::Call | Kind::Return | Kind::Exit | Kind::Trap => {
+            Kind::Converge
+            | Kind::Barrier(_)
+            | Kind::Call
+            | Kind::Return
+            | Kind::Exit
+            | Kind::Trap
+            | Kind::SoftStackOverflow => {
                 break Ok(Some(op));
             }
         }
@@ -108,6 +118,16 @@ pub fn run<'a>(
 pub fn taking(registers: &Registers, op: &Op, when: bool) -> u32 {
     let holding = registers.holding(op.sources[0]);
     if when { holding } else { registers.active & !holding }
+}
+
+#[inline(never)]
+fn count(registers: &mut Registers, op: &Op, counter: Counter, place: (u32, u32)) {
+    let (mut addresses, lanes) = ([0; WARP_SIZE], registers.active.count_ones());
+    let count = if registers.uniform(op.sources[0]).is_some() { 1 } else { lanes as usize };
+    for (address, lane) in addresses[..count].iter_mut().zip(members(registers.active)) {
+        *address = registers.lane(op.sources[0], lane);
+    }
+    registers.scratch.tally.count(place, op, counter, lanes, &addresses[..count]);
 }
 
 #[inline(never)]
@@ -131,6 +151,7 @@ fn read_special(registers: &mut Registers, op: &Op, special: Special, launch: &L
         Special::DynamicSharedSize => launch.dynamic_shared_size.into(),
         // The clock runs at 1 GHz.
         Special::Clock => EPOCH.elapsed().as_nanos() as u64,
+        Special::StackFloor => identity.stack_floor,
         Special::ActiveLanes => registers.active.into(),
     };
     registers.set(op.destination, value);

@@ -31,7 +31,8 @@ impl Flow {
             if matches!(op.kind, Kind::Branch { .. }) && op.detail != NO_JOIN {
                 starts.push(op.detail);
             }
-            if !matches!(op.kind, Kind::Compute(_) | Kind::Load(_) | Kind::Store(_) | Kind::Special(_)) {
+            if !matches!(op.kind, Kind::Compute(_) | Kind::Load(_) | Kind::Store(_) | Kind::Special(_) | Kind::Count(_))
+            {
                 starts.push(next);
             }
         }
@@ -65,7 +66,7 @@ impl Flow {
         let next = match code.ops[end as usize - 1].kind {
             Kind::Branch { target, .. } => [Some(target), Some(end)],
             Kind::Jump { target } => [Some(target), None],
-            Kind::Return | Kind::Exit | Kind::Trap => [None, None],
+            Kind::Return | Kind::Exit | Kind::Trap | Kind::SoftStackOverflow => [None, None],
             _ => [Some(end), None],
         };
         next.into_iter().flatten().filter_map(|pc| self.block_at(pc))
@@ -89,7 +90,7 @@ impl Flow {
         let mut sources = op.sources;
         let (types, arguments): (&[Type], &[Operand]) = match &op.kind {
             Kind::Compute(operation) => (operation.inputs, &[]),
-            Kind::Load(_) | Kind::Alloca | Kind::StackRestore => (&[U64], &[]),
+            Kind::Load(_) | Kind::Count(_) | Kind::Alloca | Kind::StackRestore => (&[U64], &[]),
             Kind::Store(ty) if ty.size() < 8 => (&[U64, U32], &[]),
             Kind::Store(_) | Kind::Atomic(..) => (&[U64; 3], &[]),
             Kind::Branch { .. } => (&[Pred], &[]),
@@ -103,7 +104,7 @@ impl Flow {
                 (&[U64], &[])
             }
             Kind::Return | Kind::Jump { .. } | Kind::Special(_) | Kind::Fence | Kind::Poll => (&[], &[]),
-            Kind::Exit | Kind::Trap => (&[], &[]),
+            Kind::Exit | Kind::Trap | Kind::SoftStackOverflow => (&[], &[]),
         };
         let operands = sources.into_iter().zip(types.iter().copied()).chain(arguments.iter().map(|&it| (it, U64)));
         operands.map(|(operand, ty)| (operand.reg, ty))

@@ -65,7 +65,7 @@ impl Source<'_> {
             Kind::Special(Special::Lane) => layout.lane(),
             &Kind::Special(Special::Thread(axis)) => layout.thread(axis),
             Kind::Special(Special::Clock | Special::Multiprocessor | Special::DynamicSharedSize) => return None,
-            Kind::Special(_) | Kind::Store(_) | Kind::Branch { .. } | Kind::Jump { .. } => UNIFORM,
+            Kind::Special(_) | Kind::Count(_) | Kind::Store(_) | Kind::Branch { .. } | Kind::Jump { .. } => UNIFORM,
             Kind::Converge if self.key.is_whole => UNIFORM,
             Kind::Shuffle(_) if self.key.is_whole && shapes[0] == UNIFORM && op.detail == SINK => UNIFORM,
             Kind::Call if shapes[0] == UNIFORM => {

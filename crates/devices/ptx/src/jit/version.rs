@@ -101,7 +101,7 @@ impl Version {
     /// The spans in the workspace's cache, and those from `resolve`, stay alive until it returns.
     pub unsafe fn run(
         &self,
-        registers: &Registers,
+        registers: &mut Registers,
         workspace: &mut Workspace,
         depth: usize,
         resolve: Resolver,
@@ -120,7 +120,7 @@ impl Version {
         }
         let (code, _) = self.code.as_ref().expect("the caller has checked");
         // SAFETY: the caller's promise. The exit belongs to this version.
-        unsafe { Exit::at(workspace.run(code.as_ptr(), depth, resolve)) }
+        unsafe { Exit::at(workspace.run(code.as_ptr(), depth, resolve, &mut registers.scratch.tally)) }
     }
 }
 

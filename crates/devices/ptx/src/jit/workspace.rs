@@ -7,6 +7,8 @@ use std::sync::Mutex;
 
 use memmap2::{MmapMut, MmapOptions};
 
+use crate::code::{Kind, Op};
+use crate::counters::Tally;
 use crate::exec::Lanes;
 
 /// Not a multiple of the page size, so that frames do not compete for the same cache sets.
@@ -15,6 +17,8 @@ pub const FRAME_BYTES: usize = (256 << 10) + 704;
 pub const MAX_DEPTH: usize = 32;
 /// For all of a module's versions together.
 pub const MAX_SITES: u32 = 1 << 20;
+/// No stride is this large.
+pub const IN_ARRAY: i64 = i64::MAX;
 
 /// Device addresses whose bytes lie together on the host.
 #[derive(Clone, Copy)]
@@ -62,13 +66,14 @@ pub struct State {
     pub block: [u64; 3],
     pub grid_size: [u64; 3],
     pub warp: u64,
+    pub stack_floor: u64,
     /// For `refill`: the site whose check has failed, and the first and the last lane's address.
     pub missed_site: *const Site,
     pub missed_addresses: [u64; 2],
     /// Whether it has found a span.
     pub is_refilled: u32,
-    /// A `*mut Refill`, while compiled code runs.
-    refill: usize,
+    /// A `*mut Services`, while compiled code runs.
+    services: usize,
     /// `%laneid`, and `%tid` for each axis, of each active lane. Where the shape is affine only the first is set.
     pub lane: Lanes,
     pub thread: [Lanes; 3],
@@ -77,8 +82,10 @@ pub struct State {
 pub const CACHE_OFFSET: usize = size_of::<State>().next_multiple_of(64);
 const FRAMES_OFFSET: usize = CACHE_OFFSET + MAX_SITES as usize * size_of::<CacheEntry>();
 
-struct Refill<'a, 'b> {
+/// What the functions that compiled code calls work with.
+struct Services<'a, 'b> {
     resolve: Resolver<'b>,
+    tally: &'a mut Tally,
     filled: &'a mut Vec<u32>,
 }
 
@@ -90,11 +97,11 @@ pub unsafe extern "C" fn refill(state: *mut State) {
     // SAFETY: the caller's promise.
     let (site, [address, last]) = unsafe { (&*(*state).missed_site, (*state).missed_addresses) };
     // SAFETY: `run` has set the pointer, and the cache follows the state.
-    let (refill, entry) = unsafe {
+    let (services, entry) = unsafe {
         let cache = state.byte_add(CACHE_OFFSET).cast::<CacheEntry>();
-        (&mut *((*state).refill as *mut Refill), &mut *cache.add(site.index as usize))
+        (&mut *((*state).services as *mut Services), &mut *cache.add(site.index as usize))
     };
-    let found = (refill.resolve)(address, site.writes).and_then(|span| {
+    let found = (services.resolve)(address, site.writes).and_then(|span| {
         let first = (span.start + site.bytes_below).next_multiple_of(site.align);
         let room = (span.start + span.size).checked_sub(first + site.bytes_from)?;
         let allows = |address: u64| address.wrapping_sub(first) <= room && address.is_multiple_of(site.align);
@@ -106,8 +113,30 @@ pub unsafe extern "C" fn refill(state: *mut State) {
     if let Some(found) = found
         && std::mem::replace(entry, found).count == 0
     {
-        refill.filled.push(site.index);
+        services.filled.push(site.index);
     }
+}
+
+/// Compiled code calls this for a `Count` operation, with its function's item in the upper half of `place`. The
+/// addresses are the active lanes' words at `first` if `stride` is `IN_ARRAY`, and else affine.
+///
+/// # Safety
+/// `state` is that of a workspace inside [`Workspace::run`], and an array has a word for each lane.
+pub unsafe extern "C" fn count(state: &State, op: &Op, place: u64, first: u64, stride: i64) {
+    let (Kind::Count(counter), lanes) = (op.kind, state.lane_count as usize) else { return };
+    let affine: Lanes;
+    let addresses = match stride {
+        0 => &[first][..],
+        // SAFETY: the caller's promise.
+        IN_ARRAY => unsafe { std::slice::from_raw_parts(first as *const u64, lanes) },
+        _ => {
+            affine = std::array::from_fn(|lane| first.wrapping_add_signed(stride * lane as i64));
+            &affine[..lanes]
+        }
+    };
+    // SAFETY: `run` has set the pointer.
+    let tally = unsafe { &mut *(*(state.services as *mut Services)).tally };
+    tally.count(((place >> 32) as u32, place as u32), op, counter, lanes as u32, addresses);
 }
 
 /// One thread's state, cache and frames. Only the pages that are used take memory.
@@ -152,14 +181,14 @@ impl Workspace {
     ///
     /// # Safety
     /// As for [`super::Version::run`].
-    pub(super) unsafe fn run(&mut self, code: *const u8, depth: usize, resolve: Resolver) -> usize {
-        let mut refill = Refill { resolve, filled: &mut self.filled };
+    pub(super) unsafe fn run(&mut self, code: *const u8, depth: usize, resolve: Resolver, tally: &mut Tally) -> usize {
+        let mut services = Services { resolve, tally, filled: &mut self.filled };
         let state = self.memory.as_mut_ptr().cast::<State>();
         // SAFETY: the frames lie in the mapping, and all versions have this signature.
         unsafe {
             let frame = state.byte_add(FRAMES_OFFSET).cast::<u8>();
             (*state).frame_limit = (frame as usize + depth.min(MAX_DEPTH) * FRAME_BYTES) as u64;
-            (*state).refill = &raw mut refill as usize;
+            (*state).services = &raw mut services as usize;
             std::mem::transmute::<*const u8, unsafe extern "C" fn(*mut State, *mut u8) -> usize>(code)(state, frame)
         }
     }

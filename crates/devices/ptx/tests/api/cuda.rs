@@ -66,6 +66,7 @@ unsafe extern "C" {
     pub safe fn cuLinkAddData_v2(link: Handle, kind: i32, data: *const u8, size: usize, name: *const c_char) -> i32;
     pub safe fn cuLinkComplete(link: Handle, image: &mut *const u8, size: &mut usize) -> i32;
     pub safe fn ferryPtxPeek(to: *mut u8, from: u64, size: usize) -> i32;
+    safe fn ferryPtxPoke(to: u64, from: *const u8, size: usize) -> i32;
     pub safe fn cuLinkDestroy(link: Handle) -> i32;
     pub safe fn cuModuleLoadData(module: &mut Handle, image: *const u8) -> i32;
     pub safe fn cuModuleUnload(module: Handle) -> i32;
@@ -159,8 +160,11 @@ pub fn launch(kernel: Handle, [blocks, threads]: [u32; 2], stream: Handle, argum
     cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 64, stream, pointers.as_ptr(), null_mut())
 }
 
+/// Filled with zeros, without waiting for any stream.
 pub fn allocate(bytes: usize) -> u64 {
-    made(|address| cuMemAlloc_v2(address, bytes))
+    let address = made(|address| cuMemAlloc_v2(address, bytes));
+    ok(ferryPtxPoke(address, vec![0; bytes].as_ptr(), bytes));
+    address
 }
 
 pub fn read<T: Clone + Default>(address: u64, count: usize) -> Vec<T> {
@@ -205,4 +209,15 @@ impl Drop for Gpu {
             ok(cuCtxDestroy_v2(self.context));
         }
     }
+}
+
+/// Whether this is a process that runs nothing but the test. If not, one has been run, and has passed.
+pub fn is_alone(test: &str) -> bool {
+    if std::env::var_os("PTX_TEST_ALONE").is_some() {
+        return true;
+    }
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = command.args(["--exact", test]).env("PTX_TEST_ALONE", "1").output().unwrap();
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+    false
 }

@@ -133,6 +133,41 @@ fn what_no_linker_can_count_must_fit_the_stack_limit() {
 }
 
 #[test]
+fn a_soft_stack_may_be_filled_but_not_run_into_its_neighbour() {
+    // The second warp makes a frame as GCC's functions do, without touching it.
+    let outcome = |frame: u32| {
+        let text = format!(
+            "{HEADER}.func f (.param .u64 top) {{ .reg .u64 %stack, %sspslot; ld.param.u64 %sspslot, [top];
+                sub.u64 %stack, %sspslot, {frame}; }}
+            .visible .entry k (.param .u64 %stack, .param .u64 %sz) {{ .reg .u64 %top; .reg .pred %p;
+                ld.param.u64 %top, [%stack]; add.u64 %top, %top, 2048; setp.eq.u32 %p, %tid.y, 1; @%p call f, (%top); }}"
+        );
+        let (_turn, _gpu) = (turn(), Gpu::new());
+        let (kernel, arguments) = (function(load(&[&text]), "k"), [allocate(2048), 1024]);
+        let pointers = arguments.each_ref().map(std::ptr::from_ref);
+        ok(cuLaunchKernel(kernel, 1, 1, 1, 32, 2, 1, 0, 0, pointers.as_ptr(), std::ptr::null()));
+        explanation(cuCtxSynchronize())
+    };
+    assert_eq!(outcome(1024), "no error");
+    assert!(outcome(1032).contains("stack overflow: an OpenMP thread needs more than the 1024 bytes"));
+}
+
+#[test]
+fn an_undeclared_symbol_is_named_wherever_it_stands() {
+    let _gpu = Gpu::new();
+    for body in [
+        "mov.u64 %d0, lost;",
+        "mov.u64 %d0, lost+8;",
+        "ld.u32 %r0, [lost+4];",
+        "cvta.global.u64 %d0, lost + -8;",
+        "call lost;",
+    ] {
+        let (code, log) = link(&[&unit("", body)]).unwrap_err();
+        assert!(code == INVALID_PTX && log.contains("`lost` is not declared"), "{body}: {log}");
+    }
+}
+
+#[test]
 fn control_that_goes_wrong_is_reported() {
     assert_faults("", "trap;", || 0, LAUNCH_FAILED, &["trap"]);
     assert_faults("", "call %in;", || turn as *const () as u64, 718, &["not a device function"]);

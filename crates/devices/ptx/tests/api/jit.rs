@@ -5,6 +5,7 @@ use std::process::Command;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cuda::*;
+use crate::extensions::{ferryPtxCount, take_counts};
 use crate::random::{self, AREA, EDGES};
 
 const IS_CHILD: &str = "PTX_TEST_CHILD";
@@ -77,13 +78,16 @@ fn every_instruction_agrees_on_all_pairs_of_edge_values() {
     });
 }
 
-/// `PTX_SEEDS=FIRST..END` runs others, and prints the kernel if that is one.
+/// `PTX_SEEDS=FIRST..END` runs others, and prints the kernel if that is one. The last fifth also count.
 #[test]
-fn random_kernels_give_the_same_memory_and_faults() {
-    assert_modes_agree("jit::random_kernels_give_the_same_memory_and_faults", || {
+fn random_kernels_give_the_same_memory_faults_and_counts() {
+    assert_modes_agree("jit::random_kernels_give_the_same_memory_faults_and_counts", || {
         let seeds = std::env::var("PTX_SEEDS").unwrap_or("0..60".into());
         let [first, end] = <[_; 2]>::from(seeds.split_once("..").unwrap()).map(|seed| seed.parse::<u64>().unwrap());
         for seed in first..end {
+            if seed == end - (end - first) / 5 {
+                ok(ferryPtxCount());
+            }
             let (_gpu, random::Kernel { text, blocks, block: [x, y] }) = (Gpu::new(), random::kernel(seed));
             if first + 1 == end {
                 println!("{text}");
@@ -94,7 +98,7 @@ fn random_kernels_give_the_same_memory_and_faults() {
             ok(cuLaunchKernel(kernel, blocks, 1, 1, x, y, 1, 0, 0, pointers.as_ptr(), std::ptr::null()));
             let (outcome, mut memory) = (explanation(cuCtxSynchronize()), vec![0; size]);
             ok(ferryPtxPeek(memory.as_mut_ptr(), arguments[0], size));
-            println!("case {seed} {:x} {outcome:?}", xxh3_64(&memory));
+            println!("case {seed} {:x} {outcome:?} {:?}", xxh3_64(&memory), take_counts(kernel));
         }
     });
 }

@@ -93,7 +93,7 @@ fn warps_that_exit_do_not_hold_up_a_barrier() {
 #[test]
 fn a_warp_that_spins_lets_another_release_it() {
     let body = "setp.ge.u32 %p0, %t, 32; @%p0 st.shared.u32 [flag], 9;
-        spin: ld.shared.u32 %r0, [flag]; setp.eq.u32 %p1, %r0, 0; @%p1 bra spin; st.u32 [%mine], %r0;";
+        spin: ld.shared.u32 %r0, [flag]; setp.ne.u32 %p1, %r0, 9; @%p1 bra spin; st.u32 [%mine], %r0;";
     assert_eq!(words(64, ".shared .u32 flag;", body), [9; 64]);
 }
 
@@ -174,4 +174,18 @@ fn malloc_fails_past_the_heaps_limit_and_free_makes_room() {
     let blocks = read::<u64>(out, 3);
     assert_eq!(blocks.iter().map(|&block| block != 0).collect::<Vec<_>>(), [true, false, true]);
     assert_eq!(cuMemcpyDtoH_v2([0u8].as_mut_ptr().cast(), blocks[2], 1), INVALID_VALUE);
+}
+
+#[test]
+fn fresh_memory_is_not_zeros_but_variables_are() {
+    let is_fresh = |word: u32| f32::from_bits(word).is_nan();
+    let _gpu = Gpu::new();
+    for size in [4, 1000, 300_000, 70 << 20] {
+        let block = made(|address| cuMemAlloc_v2(address, size));
+        assert!([0, size as u64 / 8 * 4, size as u64 - 4].iter().all(|at| is_fresh(read(block + at, 1)[0])), "{size}");
+    }
+    let body = ".local .u32 own; .shared .u32 cell; ld.local.u32 %r0, [own]; ld.shared.u32 %r1, [cell];
+        call (%d0), malloc, (4); ld.u32 %r2, [%d0]; ld.global.u32 %r3, [variable]; st.v4.u32 [%out], {%r0, %r1, %r2, %r3};";
+    let words = words(4, &format!("{HEAP} .global .u32 variable;"), body);
+    assert!(words[..3].iter().all(|&word| is_fresh(word)) && words[3] == 0, "{words:x?}");
 }

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod cuda;
+mod extensions;
 mod faults;
 mod images;
 mod jit;

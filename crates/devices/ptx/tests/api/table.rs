@@ -33,23 +33,12 @@ const NOT_INITIALIZED: i32 = 3;
 const DEINITIALIZED: i32 = 4;
 const INVALID_DEVICE: i32 = 101;
 
-/// Whether this is a process that runs nothing but the test. If not, one has been run, and has passed.
-fn is_alone(test: &str) -> bool {
-    if std::env::var_os("PTX_TEST_ALONE").is_some() {
-        return true;
-    }
-    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-    let output = command.args(["--exact", &format!("table::{test}")]).env("PTX_TEST_ALONE", "1").output().unwrap();
-    assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
-    false
-}
-
 #[test]
 fn the_driver_serves_only_between_init_and_exit_and_not_a_child() {
     extern "C" fn after_the_driver() {
         assert_eq!([cuCtxGetCurrent(&mut 0), cuDeviceGetCount(&mut 0)], [DEINITIALIZED; 2]);
     }
-    if !is_alone("the_driver_serves_only_between_init_and_exit_and_not_a_child") {
+    if !is_alone("table::the_driver_serves_only_between_init_and_exit_and_not_a_child") {
         return;
     }
     assert_eq!([cuDeviceGetCount(&mut 0), cuInit(1)], [NOT_INITIALIZED, INVALID_VALUE]);

@@ -108,7 +108,7 @@ impl<'a> Warp<'a> {
         }
         let last = launch.threads() as usize - 1 - index as usize * WARP_SIZE;
         let is_one_row = threads[0][1..] == threads[last.min(WARP_SIZE - 1)][1..];
-        let identity = WarpId { block: [0; 3], warp: index, thread, is_one_row };
+        let identity = WarpId { block: [0; 3], warp: index, thread, is_one_row, stack_floor: 0 };
         let (slots, frames, paths, parked, local) = Default::default();
         Warp { launch, identity, live: 0, slots, frames, paths, parked, local, is_fresh_from_barrier: false }
     }
@@ -119,6 +119,10 @@ impl<'a> Warp<'a> {
         (self.identity.block, self.live) = (block, !u32::MAX.unbounded_shl(threads));
         let arguments: Vec<_> = self.launch.arguments.iter().copied().map(Operand::constant).collect();
         self.local.room = self.launch.stack_limit;
+        // GCC's kernels take their stacks in this order.
+        let thread = block[0] * u64::from(self.launch.block[1]) + self.identity.thread[1].lane(0);
+        let floor = |(start, size): (u64, u64)| start.wrapping_add(thread.wrapping_mul(size));
+        self.identity.stack_floor = self.launch.soft_stacks.map_or(0, floor);
         self.enter(kernel, self.live, &arguments)
     }
 
@@ -226,6 +230,13 @@ impl<'a> Warp<'a> {
                 self.live &= !lanes;
                 self.withdraw(lanes, 0);
             }
+            Kind::SoftStackOverflow => {
+                let (_, size) = self.launch.soft_stacks.unwrap_or_default();
+                let text = format!(
+                    "stack overflow: an OpenMP thread needs more than the {size} bytes of stack that the runtime has given it"
+                );
+                return fault(Error::StackOverflow, None, text);
+            }
             _ => return fault(Error::LaunchFailed, None, "trap, as from abort()"),
         }
         Ok(None)
@@ -283,7 +294,11 @@ impl<'a> Warp<'a> {
         let (code, first_slot) = (callee.code, caller.end);
         let end = first_slot + code.registers as usize;
         if end > REGISTERS_PER_WARP {
-            return fault(Error::StackOverflow, None, format!("calls are nested {} deep", self.frames.len()));
+            return fault(
+                Error::StackOverflow,
+                None,
+                format!("stack overflow: calls are nested {} deep", self.frames.len()),
+            );
         }
         if end > self.slots.len() {
             self.slots.resize(end, Slot::default());

@@ -82,6 +82,12 @@ impl Emitter<'_> {
         votes
     }
 
+    /// Does the pending work for one value alone, which goes to the array at this word.
+    pub(super) fn spill(&mut self, value: Held, word: usize) {
+        let nodes = std::mem::take(&mut self.segment.nodes);
+        self.lane_loop(&nodes, &[(value, word)], None);
+    }
+
     /// Each output is a value, and the first word of the array that it goes to.
     fn lane_loop(&mut self, nodes: &[Node], outputs: &[(Held, usize)], vote: Option<Held>) -> Option<Value> {
         let mut is_needed: Vec<_> =

@@ -26,7 +26,7 @@ use super::backend::{Backend, signature};
 use super::plan::{Plan, Source};
 use super::shape::{Guards, Layout, Shape, UNIFORM};
 use super::version::{Binding, CALLEE_EXIT, Exit, HAS_RETURNED, Reason, Tables};
-use super::workspace::{FRAME_BYTES, MAX_SITES, State};
+use super::workspace::{self, FRAME_BYTES, IN_ARRAY, MAX_SITES, State};
 use super::{Function, LANE_LOOP_FUEL};
 use crate::arithmetic::{Opcode, Operation};
 use crate::code::{Code, FIRST_PARAMETER, Kind, Operand, RESULT, Reg, Special, ZERO};
@@ -385,6 +385,11 @@ impl Emitter<'_> {
                     continue;
                 }
                 &Kind::Special(special) => self.special(special, shape),
+                Kind::Count(_) => {
+                    self.count(pc, before);
+                    self.begin_segment(pc + 1, after);
+                    continue;
+                }
                 Kind::Shuffle(_) => self.operand(op.sources[0]),
                 Kind::Call => self.call(pc, before, after),
                 &Kind::Branch { when, target } => return self.branch(pc, when, target, before),
@@ -521,6 +526,7 @@ impl Emitter<'_> {
             Special::Block(axis) => offset_of!(State, block) + usize::from(axis) * WORD,
             Special::GridSize(axis) => offset_of!(State, grid_size) + usize::from(axis) * WORD,
             Special::Lane => offset_of!(State, lane),
+            Special::StackFloor => offset_of!(State, stack_floor),
             Special::Warp => offset_of!(State, warp),
             Special::ActiveLanes => offset_of!(State, active),
             _ => unreachable!("the plan leaves the others to the interpreter"),
@@ -529,6 +535,27 @@ impl Emitter<'_> {
             Shape::Affine(stride) => Held::Affine(self.state_field(offset).into(), stride),
             Shape::Varying => self.add_node(Node::Copy(Held::Array(self.state, offset, Type::U64))),
         }
+    }
+
+    /// It ends its segment, because it must not be run again.
+    fn count(&mut self, pc: u32, live: &FixedBitSet) {
+        self.run_lanes(live, None);
+        let op = self.source.op(pc);
+        let (first, stride) = match self.operand(op.sources[0]) {
+            Held::Affine(first, stride) => (self.read_as(first, Type::U64), stride.into()),
+            varying => {
+                // No value lives in this register's array.
+                let word = self.array_of(ZERO);
+                self.spill(varying, word);
+                (self.builder.ins().iadd_imm_u(self.frame, (word * WORD) as i64), IN_ARRAY)
+            }
+        };
+        let place = (self.function.item << 32) + pc as usize;
+        let [callee, op, place] =
+            [workspace::count as *const () as usize, &raw const *op as usize, place].map(|it| self.word(it));
+        let (stride, convention) = (self.word(stride), self.backend.isa.default_call_conv());
+        let signature = self.builder.import_signature(signature(convention, 5, 0));
+        self.builder.ins().call_indirect(signature, callee, &[self.state, op, place, first, stride]);
     }
 
     /// Calls the callee's compiled code, if it has any and there is a frame for it.
