@@ -80,8 +80,8 @@ pub struct View<'a> {
     observer: Option<Observer>,
     /// `WATCH_CHANGES`, from before the spans were found.
     watch_changes: u64,
-    /// It has let go of a span, or is new, since compiled code last asked.
-    has_changed: bool,
+    /// The addresses whose spans compiled code has yet to forget.
+    outdated: Option<Range<u64>>,
 }
 
 impl<'a> View<'a> {
@@ -95,7 +95,7 @@ impl<'a> View<'a> {
             reached_host: false,
             observer: launch.observer,
             watch_changes: WATCH_CHANGES.load(Acquire),
-            has_changed: true,
+            outdated: Some(0..u64::MAX),
         }
     }
 
@@ -115,8 +115,9 @@ impl<'a> View<'a> {
 
     /// For when this block itself has released the region that starts here.
     pub fn release(&mut self, start: u64) {
-        if self.held.extract_if(.., |region| region.start == start).count() > 0 {
-            self.has_changed = true;
+        if let Some(region) = self.held.extract_if(.., |region| region.start == start).last() {
+            let known = self.outdated.take().unwrap_or(start..start);
+            self.outdated = Some(known.start.min(start)..known.end.max(region.end()));
             self.recent
                 .as_flattened_mut()
                 .iter_mut()
@@ -128,11 +129,11 @@ impl<'a> View<'a> {
     fn forget(&mut self) {
         self.recent = [[Span::EMPTY; CACHED_SITES]; 2];
         self.held.clear();
-        self.has_changed = true;
+        self.outdated = Some(0..u64::MAX);
     }
 
-    pub fn take_change(&mut self) -> bool {
-        std::mem::take(&mut self.has_changed)
+    pub fn take_outdated(&mut self) -> Option<Range<u64>> {
+        self.outdated.take()
     }
 
     /// The span around an address, if the interpreter would use it without a fault or a report.

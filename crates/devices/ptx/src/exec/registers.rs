@@ -7,6 +7,7 @@ use crate::arithmetic::Scalar;
 use crate::code::{Op, Operand, Reg};
 use crate::counters::Tally;
 use crate::jit::Workspace;
+use crate::jit::ledger::Ledger;
 use crate::limits::WARP_SIZE;
 
 pub type Lanes = [u64; WARP_SIZE];
@@ -71,6 +72,7 @@ pub struct Scratch {
     inputs: [Lanes; 3],
     result: Box<Lanes>,
     pub workspace: Option<Workspace>,
+    pub ledger: Ledger,
     pub tally: Tally,
 }
 
@@ -80,6 +82,7 @@ impl Scratch {
             inputs: [[0; WARP_SIZE]; 3],
             result: Box::new([0; WARP_SIZE]),
             workspace: None,
+            ledger: Ledger::new(),
             tally: Tally::default(),
         }
     }

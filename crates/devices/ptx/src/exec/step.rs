@@ -17,7 +17,7 @@ pub const POLL_COST: i32 = 16;
 pub struct Budget {
     pub left: i32,
     pub polls: u32,
-    /// The interpreter stops at each taken branch, so that compiled code can take over there.
+    /// The interpreter stops at taken branches, so that compiled code can take over there.
     pub may_compile: bool,
 }
 
@@ -45,6 +45,7 @@ pub fn run<'a>(
     budget: &mut Budget,
 ) -> Step<Option<&'a Op>> {
     let (mut at, join) = (*pc as usize, join as usize);
+    let item = memory.call_stack.innermost().item;
     let result = loop {
         if at == join {
             break Ok(None);
@@ -61,7 +62,7 @@ pub fn run<'a>(
             ($target:expr, $cost:expr) => {{
                 at = $target as usize;
                 budget.left -= $cost;
-                if budget.left <= 0 || budget.may_compile {
+                if budget.left <= 0 || budget.may_compile && registers.scratch.ledger.admits(item, at as u32) {
                     break Ok(None);
                 }
                 continue;
@@ -82,9 +83,7 @@ pub fn run<'a>(
             Kind::Converge if registers.whole => {}
             Kind::Shuffle(mode) => collective::shuffle(registers, op, mode),
             Kind::Vote(mode) => collective::vote(registers, op, mode),
-            Kind::Count(counter) => {
-                count(registers, op, counter, (memory.call_stack.innermost().item as u32, at as u32))
-            }
+            Kind::Count(counter) => count(registers, op, counter, (item as u32, at as u32)),
             Kind::Fence => {
                 fence(Ordering::SeqCst);
                 memory.view.refresh();

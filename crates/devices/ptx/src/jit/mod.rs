@@ -11,10 +11,12 @@
 //! | `flow`, `shape`, `plan` | which blocks a version covers, and each register's type and shape in them |
 //! | `emit`, `backend` | a plan → Cranelift's IR → executable memory |
 //! | `version`, `workspace` | getting into compiled code and out of it |
+//! | `ledger` | whether that has been worth it |
 
 mod backend;
 mod emit;
 mod flow;
+pub mod ledger;
 mod plan;
 mod shape;
 mod version;
@@ -143,10 +145,9 @@ pub struct Function<'a> {
 }
 
 impl<'a> Function<'a> {
-    /// The code for a path, which is compiled now if the time has come.
+    /// The version for a path, which is compiled now if the time has come.
     pub fn version(self, key: Key, registers: &Registers) -> Option<&'a Version> {
-        let version = self.find(key, registers).or_else(|| self.count_miss(key, registers))?;
-        version.code.is_some().then_some(version)
+        self.find(key, registers).or_else(|| self.count_miss(key, registers))
     }
 
     fn versions(self, key: Key) -> impl Iterator<Item = &'a Version> {

@@ -2,6 +2,7 @@
 
 use memmap2::Mmap;
 
+use super::ledger::work_to_move;
 use super::plan::Key;
 use super::shape::Shape;
 use super::workspace::{Resolver, Site, Workspace};
@@ -49,6 +50,8 @@ pub struct Exit {
     pub pc: u32,
     pub reason: Reason,
     pub outputs: Vec<Binding>,
+    /// The work on one way here without loops, less that of restoring the outputs.
+    pub gain: i32,
 }
 
 /// What compiled code points to.
@@ -86,6 +89,10 @@ pub fn shape_in(registers: &Registers, reg: Reg, ty: Type) -> Shape {
 }
 
 impl Version {
+    pub fn work_to_enter(&self) -> i32 {
+        self.inputs.iter().map(|input| work_to_move(input.binding.shape, self.key)).sum()
+    }
+
     pub fn fits(&self, registers: &Registers) -> bool {
         let fits = |&Input { binding, ty, takes_any_shape }: &Input| {
             takes_any_shape || shape_in(registers, binding.reg, ty) == binding.shape

@@ -3,6 +3,7 @@
 //! A frame has a word for each register of its function, for values that enter and leave compiled code, and then an
 //! array for each register whose lanes vary. A call from compiled code takes the next frame.
 
+use std::ops::Range;
 use std::sync::Mutex;
 
 use memmap2::{MmapMut, MmapOptions};
@@ -160,10 +161,17 @@ impl Workspace {
         SPARE.lock().unwrap().push(self);
     }
 
-    pub fn clear_cache(&mut self) {
-        for index in self.filled.drain(..) {
-            self.memory[CACHE_OFFSET + index as usize * size_of::<CacheEntry>()..][..size_of::<CacheEntry>()].fill(0);
-        }
+    /// Empties the cache entries for spans within these addresses.
+    pub fn forget(&mut self, addresses: Range<u64>) {
+        let cache = self.memory[CACHE_OFFSET..].as_mut_ptr().cast::<CacheEntry>();
+        self.filled.retain(|&index| {
+            // SAFETY: `refill` has written this entry.
+            let entry = unsafe { &mut *cache.add(index as usize) };
+            if addresses.contains(&entry.first) {
+                *entry = CacheEntry::default();
+            }
+            entry.count != 0
+        });
     }
 
     pub fn state(&mut self) -> &mut State {

@@ -6,6 +6,7 @@ use crate::exec::access::View;
 use crate::exec::registers::{Registers, Scratch};
 use crate::exec::step::Budget;
 use crate::exec::{Step, members};
+use crate::jit::ledger::{FRAME_WORK, FUEL_WORK, REFILL_WORK};
 use crate::jit::{Key, Layout, MAX_CALLEE_REGISTERS, MAX_DEPTH, Reason, Workspace};
 use crate::limits::REGISTERS_PER_WARP;
 
@@ -15,6 +16,9 @@ const FUEL_PER_BRANCH: i64 = 16;
 impl Warp<'_> {
     /// Whether the path has moved on, and needs nothing of the interpreter yet.
     pub(super) fn run_compiled(&mut self, view: &mut View, scratch: &mut Scratch, budget: &mut Budget) -> Step<bool> {
+        if !scratch.ledger.admits(self.frame().callee.item, self.top().pc) {
+            return Ok(false);
+        }
         let mut reason = self.run_version(false, view, scratch, budget)?;
         if reason == Reason::GuardFailed {
             reason = self.run_version(true, view, scratch, budget)?;
@@ -34,25 +38,33 @@ impl Warp<'_> {
         let registers = registers!(self, scratch);
         let key = Key { pc: path.pc, join: path.join, is_whole: registers.whole, layout, is_fallback };
         let Some(version) = function.version(key, &registers) else { return Ok(Reason::Interpret) };
+        if version.code.is_none() {
+            scratch.ledger.record(function.item, key.pc, -FRAME_WORK);
+            return Ok(Reason::Interpret);
+        }
         let Some(mut workspace) = scratch.workspace.take().or_else(Workspace::take) else {
             return Ok(Reason::Interpret);
         };
 
-        if view.take_change() {
-            workspace.clear_cache();
+        if let Some(addresses) = view.take_outdated() {
+            workspace.forget(addresses);
         }
         let (fuel, depth) = (i64::from(budget.left) * FUEL_PER_BRANCH, self.depth_for_compiled_calls());
         self.describe(&mut workspace, path.lanes, layout, fuel);
-        let resolve = &mut |address, writes| view.span_for_compiled_code(address, writes);
+        let mut gain = -version.work_to_enter();
+        let resolve = &mut |address, writes| {
+            gain -= REFILL_WORK;
+            view.span_for_compiled_code(address, writes)
+        };
         // SAFETY: the version was found for this path and these registers. The view holds every span that it has
-        // given since its last change, and giving one is no change.
+        // given and not reported as outdated, and lets go of none while it gives more.
         let mut exit = unsafe { version.run(&mut registers!(self, scratch), &mut workspace, depth, resolve) };
         let spent = fuel - workspace.state().fuel;
         // Entering takes about as long as a branch, and a turn must end even if nothing else counts.
         budget.left -= 1 + (spent / FUEL_PER_BRANCH) as i32;
 
         for depth in 0.. {
-            self.top().pc = exit.pc;
+            (self.top().pc, gain) = (exit.pc, gain + exit.gain);
             exit.restore(workspace.frame(depth), &mut registers!(self, scratch));
             // SAFETY: this is the frame that the exit has left.
             let Some(inner) = (unsafe { exit.of_callee(workspace.frame(depth)) }) else { break };
@@ -61,6 +73,7 @@ impl Warp<'_> {
             self.enter(callee, path.lanes, &arguments.iter().copied().map(Operand::constant).collect::<Vec<_>>())?;
             exit = inner;
         }
+        scratch.ledger.record(function.item, key.pc, gain + spent as i32 * FUEL_WORK);
         scratch.workspace = Some(workspace);
         Ok(exit.reason)
     }

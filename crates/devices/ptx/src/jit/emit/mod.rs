@@ -9,6 +9,7 @@ mod access;
 mod formula;
 mod lanes;
 
+use std::collections::VecDeque;
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -23,6 +24,7 @@ use self::access::Miss;
 use self::formula::{Bits, clif_type};
 use self::lanes::Node;
 use super::backend::{Backend, signature};
+use super::ledger::{FRAME_WORK, work_on, work_to_move};
 use super::plan::{Plan, Source};
 use super::shape::{Guards, Layout, Shape, UNIFORM};
 use super::version::{Binding, CALLEE_EXIT, Exit, HAS_RETURNED, Reason, Tables};
@@ -69,6 +71,7 @@ struct Stub {
     reason: Reason,
     registers: Snapshot,
     callee_exit: Option<Value>,
+    work: i32,
 }
 
 #[derive(Default)]
@@ -94,8 +97,8 @@ struct Emitter<'a> {
     arrays: FxHashMap<Reg, usize>,
     variables: FxHashMap<Reg, Variable>,
     blocks: FxHashMap<usize, Block>,
-    /// Blocks that have a predecessor and no code yet.
-    unemitted: Vec<usize>,
+    /// Blocks that have a predecessor and no code yet, each with the work on the way there.
+    unemitted: VecDeque<(usize, i32)>,
     stubs: Vec<Stub>,
     misses: Vec<Miss>,
     tables: Tables,
@@ -106,6 +109,8 @@ struct Emitter<'a> {
     /// The first lane's host address, for accesses of this block that an earlier check has covered.
     checked: FxHashMap<u32, Value>,
     has_lane_loop: bool,
+    /// What the interpreter would have done since the entry, on the way with the fewest blocks.
+    work: i32,
     /// Values are pairs of lanes.
     is_vector: bool,
 }
@@ -163,6 +168,7 @@ pub fn function(
         segment,
         checked,
         has_lane_loop: false,
+        work: 0,
         is_vector: false,
     };
     emitter.all(inputs);
@@ -182,7 +188,8 @@ impl Emitter<'_> {
         }
         let entry = self.block_for(self.plan.entry);
         self.builder.ins().jump(entry, &[]);
-        while let Some(block) = self.unemitted.pop() {
+        while let Some((block, work)) = self.unemitted.pop_front() {
+            self.work = work;
             self.builder.switch_to_block(self.blocks[&block]);
             self.block(block);
         }
@@ -192,7 +199,7 @@ impl Emitter<'_> {
 
     fn block_for(&mut self, block: usize) -> Block {
         *self.blocks.entry(block).or_insert_with(|| {
-            self.unemitted.push(block);
+            self.unemitted.push_back((block, self.work));
             self.builder.create_block()
         })
     }
@@ -290,11 +297,11 @@ impl Emitter<'_> {
 
     fn stub(&mut self, pc: u32, reason: Reason, registers: Snapshot) -> Block {
         let block = self.builder.create_block();
-        self.stubs.push(Stub { block, pc, reason, registers, callee_exit: None });
+        self.stubs.push(Stub { block, pc, reason, registers, callee_exit: None, work: self.work });
         block
     }
 
-    fn emit_stub(&mut self, Stub { block, pc, reason, registers, callee_exit }: Stub) {
+    fn emit_stub(&mut self, Stub { block, pc, reason, registers, callee_exit, work }: Stub) {
         self.builder.switch_to_block(block);
         let is_return = reason == Reason::Interpret && matches!(self.source.op(pc).kind, Kind::Return);
         if let Some(exit) = callee_exit {
@@ -315,7 +322,9 @@ impl Emitter<'_> {
             outputs.push(Binding { reg, shape: held.shape(), word });
         }
         let has_returned = is_return && outputs.iter().all(|output| output.shape == UNIFORM);
-        let exit = self.tables.exits.push_mut(Box::new(Exit { item: self.function.item, pc, reason, outputs }));
+        let gain =
+            work - FRAME_WORK - outputs.iter().map(|output| work_to_move(output.shape, self.source.key)).sum::<i32>();
+        let exit = self.tables.exits.push_mut(Box::new(Exit { item: self.function.item, pc, reason, outputs, gain }));
         let address = &raw const **exit as usize + if has_returned { HAS_RETURNED } else { 0 };
         let address = self.word(address);
         self.builder.ins().return_(&[address]);
@@ -366,6 +375,7 @@ impl Emitter<'_> {
                 self.run_lanes(before, None);
                 return self.exit(pc, Reason::Interpret, before);
             };
+            self.work += work_on(shape, source.key);
             let result = match &op.kind {
                 Kind::Compute(_) if !after.contains(op.destination as usize) => continue,
                 Kind::Compute(operation) => self.computation(pc, operation, shape, guards),
@@ -589,9 +599,17 @@ impl Emitter<'_> {
         let mut kept = self.snapshot(after);
         kept.retain(|&(reg, _)| reg != op.destination);
         let stub = self.builder.create_block();
-        self.stubs.push(Stub { block: stub, pc, reason: Reason::InCall, registers: kept, callee_exit: Some(exit) });
+        self.stubs.push(Stub {
+            block: stub,
+            pc,
+            reason: Reason::InCall,
+            registers: kept,
+            callee_exit: Some(exit),
+            work: self.work,
+        });
         let has_returned = self.builder.ins().band_imm_u(exit, HAS_RETURNED as i64);
         self.exit_unless(has_returned, stub);
+        self.work += FRAME_WORK;
         Held::Affine(self.load_word(self.frame, FRAME_BYTES + RESULT as usize * WORD, self.type_of(op.destination)), 0)
     }
 }
