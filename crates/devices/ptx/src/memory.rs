@@ -89,19 +89,14 @@ impl Storage {
         Ok(storage)
     }
 
-    /// Private mappings of one file of the pattern, side by side.
     fn fresh_pages(size: u64) -> Result<Storage> {
-        const MOST_MAPPINGS: u64 = 256;
         let size = size.next_multiple_of(PAGE);
-        let piece = (size / MOST_MAPPINGS).max(FILLED_BYTES).min(size).next_multiple_of(PAGE) as usize;
         let storage = Storage::pages(size)?;
-        // SAFETY: the name is a string, and the new descriptor has no other owner.
-        let mut file = match unsafe { libc::memfd_create(c"ptx-fresh".as_ptr(), libc::MFD_CLOEXEC) } {
-            -1 => return Err(Error::OutOfMemory),
-            // SAFETY: as above.
-            descriptor => unsafe { File::from_raw_fd(descriptor) },
+        let Some((file, piece)) = pattern_file(size) else {
+            // SAFETY: the mapping has these words.
+            unsafe { std::slice::from_raw_parts_mut(storage.as_ptr().cast(), size as usize / WORD) }.fill(FRESH);
+            return Ok(storage);
         };
-        file.write_all(&FRESH.to_ne_bytes().repeat(piece / WORD)).or(Err(Error::OutOfMemory))?;
         for offset in (0..size as usize).step_by(piece) {
             let (start, length) = (storage.as_ptr().wrapping_add(offset).cast(), piece.min(size as usize - offset));
             let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_FIXED);
@@ -123,6 +118,21 @@ impl Storage {
     pub fn as_ptr(&self) -> *mut u8 {
         self.start.as_ptr()
     }
+}
+
+/// A file of `FRESH` and its length, to be mapped side by side over `size` bytes. The process's limits may forbid one.
+fn pattern_file(size: u64) -> Option<(File, usize)> {
+    const MOST_MAPPINGS: u64 = 256;
+    let length = (size / MOST_MAPPINGS).max(FILLED_BYTES).min(size).next_multiple_of(PAGE);
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the name is a string, and the new descriptor has no other owner.
+    let mut file = unsafe {
+        libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit);
+        File::from_raw_fd(Some(libc::memfd_create(c"ptx-fresh".as_ptr(), libc::MFD_CLOEXEC)).filter(|&it| it >= 0)?)
+    };
+    (length <= limit.rlim_cur).then_some(())?;
+    file.write_all(&FRESH.to_ne_bytes().repeat(length as usize / WORD)).ok()?;
+    Some((file, length as usize))
 }
 
 impl Drop for Storage {

@@ -65,6 +65,15 @@ impl Backend {
 
 /// The function has every address that it needs as a constant, so its code needs no linking.
 pub fn compile(isa: &dyn TargetIsa, function: Function) -> Option<Mmap> {
+    // A kernel may run on one of the program's threads, whose stack can be too small for Cranelift.
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name("ptx-compiler".into()).stack_size(8 << 20);
+        let spawn = || thread.spawn_scoped(scope, || compile_here(isa, function));
+        crate::host::with_signals_blocked(spawn).ok()?.join().ok()?
+    })
+}
+
+fn compile_here(isa: &dyn TargetIsa, function: Function) -> Option<Mmap> {
     let mut context = Context::for_function(function);
     let compiled = context.compile(isa, &mut ControlPlane::default()).map_err(|error| error.inner);
     debug_assert!(compiled.as_ref().is_ok_and(|code| code.buffer.relocs().is_empty()), "{:?}", compiled.err());

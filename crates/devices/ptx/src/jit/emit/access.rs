@@ -9,11 +9,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{Block, InstBuilder, Value};
+use cranelift_codegen::isa::CallConv;
 
 use super::formula::{Bits, clif_type};
 use super::lanes::{Node, Turn};
 use super::{Emitter, Held, MEMORY, WORD};
-use crate::code::Kind;
+use crate::code::{Kind, ZERO};
 use crate::jit::shape::{Shape, UNIFORM};
 use crate::jit::version::Reason;
 use crate::jit::workspace::{CACHE_OFFSET, CacheEntry, MAX_SITES, Site, State};
@@ -23,6 +24,8 @@ use crate::syntax::Type;
 
 /// How far apart the accesses that share a check may be.
 const MAX_DISTANCE: u64 = 1 << 20;
+/// How far ahead to look for them.
+const MAX_GROUP_OPERATIONS: usize = 512;
 
 /// Where an access goes.
 #[derive(Clone, Copy)]
@@ -117,12 +120,11 @@ impl Emitter<'_> {
     fn check_group(&mut self, pc: u32, end: u32, first: Bits, stride: i32) {
         let (leader, mut accesses) = (self.source.op(pc), Vec::new());
         let base = leader.sources[0];
-        for later in pc..end {
+        for later in (pc..end).take(MAX_GROUP_OPERATIONS) {
             let op = self.source.op(later);
             let distance = op.sources[0].constant.wrapping_sub(base.constant) as i64;
             // Constant addresses are those of different variables.
-            let is_near =
-                if base.reg == crate::code::ZERO { distance == 0 } else { distance.unsigned_abs() < MAX_DISTANCE };
+            let is_near = if base.reg == ZERO { distance == 0 } else { distance.unsigned_abs() < MAX_DISTANCE };
             if self.size_of_access(later).is_some()
                 && { op.sources[0].reg } == { base.reg }
                 && is_near
@@ -179,7 +181,7 @@ impl Emitter<'_> {
         for (value, offset) in [(site, offset_of!(State, missed_site)), (first, addresses), (last, addresses + WORD)] {
             self.builder.ins().store(MEMORY, value, self.state, offset as i32);
         }
-        self.builder.ins().call_indirect(self.signatures[2], refill, &[self.state]);
+        self.call_at(Some(CallConv::PreserveAll), refill, &[self.state], 0);
         let is_refilled = self.builder.ins().load(I32, MEMORY, self.state, offset_of!(State, is_refilled) as i32);
         self.builder.ins().brif(is_refilled, passed, &[], restart, &[]);
     }

@@ -211,8 +211,7 @@ impl Emitter<'_> {
         result.unwrap_or_else(|| {
             let [a, b, c] = inputs.map(|input| self.read_as(input, Type::U64));
             let (callee, op) = (self.word(apply as *const () as usize), self.word(&raw const *op as usize));
-            let call = self.builder.ins().call_indirect(self.signatures[1], callee, &[op, a, b, c]);
-            self.builder.inst_results(call)[0].into()
+            self.call_at(None, callee, &[op, a, b, c], 1)[0].into()
         })
     }
 

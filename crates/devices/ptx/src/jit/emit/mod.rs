@@ -6,6 +6,9 @@
 //! or guard that fails has the interpreter run the whole segment again.
 
 mod access;
+mod affine;
+mod calls;
+mod exits;
 mod formula;
 mod lanes;
 
@@ -14,24 +17,24 @@ use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{self, Block, InstBuilder, MemFlagsData, SigRef, Value};
+use cranelift_codegen::ir::{self, Block, InstBuilder, MemFlagsData, Value};
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 use self::access::Miss;
+use self::exits::{Snapshot, Stub};
 use self::formula::{Bits, clif_type};
 use self::lanes::Node;
 use super::backend::{Backend, signature};
-use super::ledger::{FRAME_WORK, work_on, work_to_move};
+use super::ledger::work_on;
 use super::plan::{Plan, Source};
-use super::shape::{Guards, Layout, Shape, UNIFORM};
-use super::version::{Binding, CALLEE_EXIT, Exit, HAS_RETURNED, Reason, Tables};
-use super::workspace::{self, FRAME_BYTES, IN_ARRAY, MAX_SITES, State};
+use super::shape::{Shape, UNIFORM};
+use super::version::{Binding, Reason, Tables};
+use super::workspace::{FRAME_BYTES, MAX_SITES, State};
 use super::{Function, LANE_LOOP_FUEL};
-use crate::arithmetic::{Opcode, Operation};
-use crate::code::{Code, FIRST_PARAMETER, Kind, Operand, RESULT, Reg, Special, ZERO};
+use crate::code::{Code, Kind, Operand, Reg, ZERO};
 use crate::limits::WARP_SIZE;
 use crate::syntax::Type;
 
@@ -61,19 +64,6 @@ impl Held {
     }
 }
 
-/// The registers that an exit must hand back.
-type Snapshot = Vec<(Reg, Held)>;
-
-/// An exit's code, which is emitted after all blocks.
-struct Stub {
-    block: Block,
-    pc: u32,
-    reason: Reason,
-    registers: Snapshot,
-    callee_exit: Option<Value>,
-    work: i32,
-}
-
 #[derive(Default)]
 struct Segment {
     pc: u32,
@@ -89,8 +79,6 @@ struct Emitter<'a> {
     function: Function<'a>,
     source: &'a Source<'a>,
     plan: &'a Plan,
-    /// Of a version, a formula and the refill.
-    signatures: [SigRef; 3],
     state: Value,
     frame: Value,
     frame_words: usize,
@@ -137,8 +125,6 @@ pub fn function(
     let mut clif = ir::Function::with_name_signature(Default::default(), signature(convention, 2, 1));
     let mut context = FunctionBuilderContext::new();
     let mut builder = FunctionBuilder::new(&mut clif, &mut context);
-    let signatures = [signature(convention, 2, 1), signature(convention, 4, 1), signature(CallConv::PreserveAll, 1, 0)]
-        .map(|signature| builder.import_signature(signature));
     let start = builder.create_block();
     builder.append_block_params_for_function_params(start);
     builder.switch_to_block(start);
@@ -153,7 +139,6 @@ pub fn function(
         function,
         source,
         plan,
-        signatures,
         state,
         frame,
         frame_words,
@@ -216,6 +201,14 @@ impl Emitter<'_> {
         self.builder.ins().iconst(I64, value.try_into().unwrap_or_default())
     }
 
+    /// Calls a function of words, and returns its results.
+    fn call_at(&mut self, convention: Option<CallConv>, code: Value, arguments: &[Value], results: usize) -> &[Value] {
+        let convention = convention.unwrap_or(self.backend.isa.default_call_conv());
+        let signature = self.builder.import_signature(signature(convention, arguments.len(), results));
+        let call = self.builder.ins().call_indirect(signature, code, arguments);
+        self.builder.inst_results(call)
+    }
+
     fn state_field(&mut self, offset: usize) -> Value {
         self.builder.ins().load(I64, MEMORY, self.state, offset as i32)
     }
@@ -274,90 +267,6 @@ impl Emitter<'_> {
     fn uniform(&mut self, operand: Operand, ty: Type) -> Value {
         let Held::Affine(value, 0) = self.operand(operand) else { unreachable!("the plan has the same shapes") };
         self.read_as(value, ty)
-    }
-
-    /// The last lane's value.
-    fn last(&mut self, first: Bits, stride: i32) -> Bits {
-        if stride == 0 {
-            return first;
-        }
-        let count = self.state_field(offset_of!(State, lane_count));
-        let index = self.builder.ins().iadd_imm_s(count, -1);
-        self.affine_at(first, stride, index)
-    }
-
-    fn affine_at(&mut self, first: Bits, stride: i32, lane: Value) -> Bits {
-        let (first, steps) = (self.read_as(first, Type::U64), self.builder.ins().imul_imm_s(lane, i64::from(stride)));
-        self.builder.ins().iadd(first, steps).into()
-    }
-
-    fn snapshot(&self, live: &FixedBitSet) -> Snapshot {
-        live.intersection(&self.plan.written).map(|reg| (reg as Reg, self.held[reg])).collect()
-    }
-
-    fn stub(&mut self, pc: u32, reason: Reason, registers: Snapshot) -> Block {
-        let block = self.builder.create_block();
-        self.stubs.push(Stub { block, pc, reason, registers, callee_exit: None, work: self.work });
-        block
-    }
-
-    fn emit_stub(&mut self, Stub { block, pc, reason, registers, callee_exit, work }: Stub) {
-        self.builder.switch_to_block(block);
-        let is_return = reason == Reason::Interpret && matches!(self.source.op(pc).kind, Kind::Return);
-        if let Some(exit) = callee_exit {
-            self.builder.ins().store(MEMORY, exit, self.frame, (CALLEE_EXIT * WORD) as i32);
-        }
-        if !is_return {
-            self.builder.set_cold_block(block);
-        }
-        let mut outputs = Vec::new();
-        for (reg, held) in registers {
-            let word = match self.fetch(reg, held) {
-                Held::Affine(first, _) => {
-                    self.store_word(first, self.frame, reg as usize * WORD);
-                    reg as usize
-                }
-                _ => self.array_of(reg),
-            };
-            outputs.push(Binding { reg, shape: held.shape(), word });
-        }
-        let has_returned = is_return && outputs.iter().all(|output| output.shape == UNIFORM);
-        let gain =
-            work - FRAME_WORK - outputs.iter().map(|output| work_to_move(output.shape, self.source.key)).sum::<i32>();
-        let exit = self.tables.exits.push_mut(Box::new(Exit { item: self.function.item, pc, reason, outputs, gain }));
-        let address = &raw const **exit as usize + if has_returned { HAS_RETURNED } else { 0 };
-        let address = self.word(address);
-        self.builder.ins().return_(&[address]);
-    }
-
-    fn exit(&mut self, pc: u32, reason: Reason, live: &FixedBitSet) {
-        let stub = self.stub(pc, reason, self.snapshot(live));
-        self.builder.ins().jump(stub, &[]);
-    }
-
-    /// Goes on if `condition` holds, and else to a stub.
-    fn exit_unless(&mut self, condition: Value, stub: Block) {
-        let next = self.builder.create_block();
-        self.builder.ins().brif(condition, next, &[], stub, &[]);
-        self.builder.switch_to_block(next);
-        self.builder.seal_block(next);
-    }
-
-    fn begin_segment(&mut self, pc: u32, live: &FixedBitSet) {
-        self.segment = Segment { pc, at_start: self.snapshot(live), ..Segment::default() };
-    }
-
-    fn restart(&mut self, reason: Reason) -> Block {
-        let known = self.segment.restarts.iter().find(|(known, _)| *known == reason).map(|&(_, stub)| stub);
-        known.unwrap_or_else(|| {
-            let stub = self.stub(self.segment.pc, reason, self.segment.at_start.clone());
-            self.segment.restarts.push_mut((reason, stub)).1
-        })
-    }
-
-    fn restart_unless(&mut self, condition: Value, reason: Reason) {
-        let stub = self.restart(reason);
-        self.exit_unless(condition, stub);
     }
 
     fn block(&mut self, block: usize) {
@@ -483,133 +392,5 @@ impl Emitter<'_> {
             self.has_lane_loop = has_lane_loop;
             self.go_to(pc, if is_taken { target } else { pc + 1 });
         }
-    }
-
-    fn computation(&mut self, pc: u32, operation: &Operation, shape: Shape, guards: Guards) -> Held {
-        let inputs = self.source.op(pc).sources.map(|operand| self.operand(operand));
-        let Shape::Affine(stride) = shape else { return self.add_node(Node::Compute(pc, inputs)) };
-        let inputs = inputs.map(|input| match input {
-            Held::Affine(first, stride) => (first, stride),
-            _ => unreachable!("an affine result has affine inputs"),
-        });
-        let firsts = inputs.map(|(first, _)| first);
-        if guards.inputs_in_order {
-            inputs.iter().zip(operation.inputs).for_each(|(&(first, stride), &ty)| self.in_order(first, stride, ty));
-        }
-        if let Some(opcode) = guards.same_at_ends {
-            let ty = operation.output;
-            if opcode == Opcode::Div {
-                // By zero, the remainders do not follow the dividends.
-                let divisor = self.read_as(firsts[1], ty);
-                self.restart_unless(divisor, Reason::GuardFailed);
-            }
-            let lasts = inputs.map(|(first, stride)| self.last(first, stride));
-            let [first, last] = [firsts, lasts].map(|inputs| {
-                let result = self.compute(pc, opcode, inputs);
-                self.read_as(result, ty)
-            });
-            let is_same = self.builder.ins().icmp(IntCC::Equal, first, last);
-            self.restart_unless(is_same, Reason::GuardFailed);
-        }
-        let first = self.compute(pc, operation.opcode, firsts);
-        if guards.result_in_order {
-            self.in_order(first, stride, operation.output);
-        }
-        Held::Affine(first, stride)
-    }
-
-    /// Guards that an affine value of this type does not wrap around.
-    fn in_order(&mut self, first: Bits, stride: i32, ty: Type) {
-        if stride != 0 {
-            let last = self.last(first, stride);
-            let [low, high] = if stride > 0 { [first, last] } else { [last, first] }.map(|it| self.read_as(it, ty));
-            let relation = if ty.is_signed() { IntCC::SignedLessThanOrEqual } else { IntCC::UnsignedLessThanOrEqual };
-            let is_in_order = self.builder.ins().icmp(relation, low, high);
-            self.restart_unless(is_in_order, Reason::GuardFailed);
-        }
-    }
-
-    fn special(&mut self, special: Special, shape: Shape) -> Held {
-        let offset = match special {
-            Special::Thread(axis) => offset_of!(State, thread) + usize::from(axis) * WARP_SIZE * WORD,
-            Special::BlockSize(axis) => offset_of!(State, block_size) + usize::from(axis) * WORD,
-            Special::Block(axis) => offset_of!(State, block) + usize::from(axis) * WORD,
-            Special::GridSize(axis) => offset_of!(State, grid_size) + usize::from(axis) * WORD,
-            Special::Lane => offset_of!(State, lane),
-            Special::StackFloor => offset_of!(State, stack_floor),
-            Special::Warp => offset_of!(State, warp),
-            Special::ActiveLanes => offset_of!(State, active),
-            _ => unreachable!("the plan leaves the others to the interpreter"),
-        };
-        match shape {
-            Shape::Affine(stride) => Held::Affine(self.state_field(offset).into(), stride),
-            Shape::Varying => self.add_node(Node::Copy(Held::Array(self.state, offset, Type::U64))),
-        }
-    }
-
-    /// It ends its segment, because it must not be run again.
-    fn count(&mut self, pc: u32, live: &FixedBitSet) {
-        self.run_lanes(live, None);
-        let op = self.source.op(pc);
-        let (first, stride) = match self.operand(op.sources[0]) {
-            Held::Affine(first, stride) => (self.read_as(first, Type::U64), stride.into()),
-            varying => {
-                // No value lives in this register's array.
-                let word = self.array_of(ZERO);
-                self.spill(varying, word);
-                (self.builder.ins().iadd_imm_u(self.frame, (word * WORD) as i64), IN_ARRAY)
-            }
-        };
-        let place = (self.function.item << 32) + pc as usize;
-        let [callee, op, place] =
-            [workspace::count as *const () as usize, &raw const *op as usize, place].map(|it| self.word(it));
-        let (stride, convention) = (self.word(stride), self.backend.isa.default_call_conv());
-        let signature = self.builder.import_signature(signature(convention, 5, 0));
-        self.builder.ins().call_indirect(signature, callee, &[self.state, op, place, first, stride]);
-    }
-
-    /// Calls the callee's compiled code, if it has any and there is a frame for it.
-    fn call(&mut self, pc: u32, before: &FixedBitSet, after: &FixedBitSet) -> Held {
-        let (op, linkage) = (self.source.op(pc), self.function.linkage);
-        self.run_lanes(before, None);
-        self.begin_segment(pc, before);
-        let address = self.uniform(op.sources[0], Type::U64);
-        // The rotation makes an address between two items too large.
-        let offset = self.builder.ins().iadd_imm_s(address, -(linkage.code_start as i64));
-        let item = self.builder.ins().rotr_imm_u(offset, i64::from(linkage.code_stride.ilog2()));
-        let items = (linkage.callees.len() / Layout::COUNT) as i64;
-        let is_item = self.builder.ins().icmp_imm_u(IntCC::UnsignedLessThan, item, items);
-        self.restart_unless(is_item, Reason::Interpret);
-        let row = self.builder.ins().imul_imm_u(item, (Layout::COUNT * WORD) as i64);
-        let cell = self.builder.ins().iadd_imm_u(row, linkage.callees[self.source.key.layout.index()].as_ptr() as i64);
-        let code = self.builder.ins().load(I64, MEMORY, cell, 0);
-        self.restart_unless(code, Reason::Interpret);
-        let limit = self.state_field(offset_of!(State, frame_limit));
-        let has_frame = self.builder.ins().icmp(IntCC::UnsignedLessThan, self.frame, limit);
-        self.restart_unless(has_frame, Reason::Interpret);
-
-        let arguments = self.source.code.arguments[op.detail as usize].iter();
-        for (reg, &argument) in (FIRST_PARAMETER..super::MAX_CALLEE_REGISTERS).zip(arguments) {
-            let Held::Affine(value, 0) = self.operand(argument) else { unreachable!("the plan has the same shapes") };
-            self.store_word(value, self.frame, FRAME_BYTES + reg as usize * WORD);
-        }
-        let frame = self.builder.ins().iadd_imm_u(self.frame, FRAME_BYTES as i64);
-        let call = self.builder.ins().call_indirect(self.signatures[0], code, &[self.state, frame]);
-        let exit = self.builder.inst_results(call)[0];
-        let mut kept = self.snapshot(after);
-        kept.retain(|&(reg, _)| reg != op.destination);
-        let stub = self.builder.create_block();
-        self.stubs.push(Stub {
-            block: stub,
-            pc,
-            reason: Reason::InCall,
-            registers: kept,
-            callee_exit: Some(exit),
-            work: self.work,
-        });
-        let has_returned = self.builder.ins().band_imm_u(exit, HAS_RETURNED as i64);
-        self.exit_unless(has_returned, stub);
-        self.work += FRAME_WORK;
-        Held::Affine(self.load_word(self.frame, FRAME_BYTES + RESULT as usize * WORD, self.type_of(op.destination)), 0)
     }
 }
