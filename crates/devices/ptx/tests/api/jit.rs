@@ -142,3 +142,71 @@ fn recursion_overflows_the_stack_at_the_same_depth() {
         }
     });
 }
+
+/// Each statement runs in a loop in which `%r0`, affine in the lane, creeps over a value at which it wraps.
+#[test]
+fn affine_values_that_wrap_or_part_are_noticed() {
+    assert_modes_agree("jit::affine_values_that_wrap_or_part_are_noticed", || {
+        let _gpu = Gpu::new();
+        let statements = [
+            "add.u32 %d0, %r0, 1;",
+            "sub.s32 %d0, 1, %r0;",
+            "cvt.u64.u32 %d0, %r0;",
+            "mul.wide.s32 %d0, %r0, -8;",
+            "shl.b32 %r2, %r0, 2; shr.u32 %r2, %r2, 1; cvt.u64.u32 %d0, %r2;",
+            "div.u32 %d0, %r0, 50;",
+            "rem.s32 %r2, %r0, 50; cvt.u64.u32 %d0, %r2;",
+            "sub.u32 %r2, %r1, 5; rem.u32 %r2, %r0, %r2; add.u32 %r2, %r2, 9; cvt.u64.u32 %d0, %r2;",
+            "mov.u64 %d0, 1; setp.lt.s32 %p1, %r0, 7; @%p1 mov.u64 %d0, 2;",
+        ];
+        for (statement, start) in statements.iter().flat_map(|it| [(it, -60), (it, i32::MAX - 60)]) {
+            let body = format!(
+                "mad.wide.u32 %mine, %t, 8, %out; add.u32 %r0, %t, {start}; mov.u32 %r1, 0;
+                next: {statement} st.u64 [%mine], %d0; add.u64 %mine, %mine, 256;
+                add.u32 %r0, %r0, 1; add.u32 %r1, %r1, 1; setp.lt.u32 %p0, %r1, 100; @%p0 bra next;"
+            );
+            let out = allocate(100 * 256);
+            ok(launch(kernel("", &body), [1, 32], 0, [out, 0]));
+            println!("case {statement} {start} {:x}", xxh3_64(&read(out, 100 * 256)));
+        }
+    });
+}
+
+/// In the last turn of each loop, the last lane does what only the interpreter allows.
+#[test]
+fn work_that_is_handed_back_halfway_is_not_done_twice() {
+    assert_modes_agree("jit::work_that_is_handed_back_halfway_is_not_done_twice", || {
+        let _gpu = Gpu::new();
+        let statements = [
+            // It reads the word that holds the block's last bytes.
+            ("add.u64 %d1, %out, 256;", "add.u32 %r0, %r0, %t; ld.u64 %d3, [%d2];"),
+            // It stores to local memory.
+            ("cvta.local.u64 %d1, own;", "ld.u32 %r0, [%out]; add.u32 %r0, %r0, 1; st.u32 [%d2], %r0;"),
+        ];
+        for (special, statement) in statements {
+            let body = format!(
+                ".local .u64 own; {special} mul.lo.u32 %r0, %t, %t; mov.u32 %r1, 0; mad.wide.u32 %d0, %t, 8, %out;
+                next: add.u32 %r2, %r1, %t; setp.eq.u32 %p1, %r2, 40; selp.b64 %d2, %d1, %d0, %p1; bra work;
+                work: {statement} add.u32 %r1, %r1, 1; setp.lt.u32 %p0, %r1, 10; @%p0 bra next;
+                st.u32 [%d0+4], %r0;"
+            );
+            let out = allocate(260);
+            ok(launch(kernel("", &body), [1, 32], 0, [out, 0]));
+            println!("case {statement} {:x}", xxh3_64(&read(out, 260)));
+        }
+    });
+}
+
+#[test]
+fn the_last_lane_of_an_affine_access_is_checked_too() {
+    assert_modes_agree("jit::the_last_lane_of_an_affine_access_is_checked_too", || {
+        for (stride, start, step) in [(4, 0, 4), (-4, 200, -4)] {
+            let _gpu = Gpu::new();
+            let body = format!(
+                "mad.wide.s32 %d0, %t, {stride}, %out; next: st.u32 [%d0+{start}], 1; add.u64 %d0, %d0, {step}; bra next;"
+            );
+            ok(launch(kernel("", &body), [1, 32], 0, [allocate(256), 0]));
+            println!("case {:?}", explanation(cuCtxSynchronize()));
+        }
+    });
+}
