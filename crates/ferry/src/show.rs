@@ -100,6 +100,10 @@ fn scaled(amount: u64, units: &[&str]) -> String {
     format!("{value:.decimals$} {}", units[unit])
 }
 
+pub fn amount(count: u64) -> String {
+    scaled(count, &["", "k", "M", "G", "T", "P"]).trim_end().into()
+}
+
 pub fn bytes(bytes: u64) -> String {
     scaled(bytes, &["B", "kB", "MB", "GB", "TB", "PB"])
 }

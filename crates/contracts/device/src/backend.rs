@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_void};
 
-use events::Inspect;
+use events::{Inspect, LineCounts};
 use map::{Block, DeviceAddr, HostAddr, HostRange, Variable};
 
 use crate::gpu::Icvs;
@@ -136,6 +136,9 @@ pub trait Device: Send + Sync {
     fn inspector(&self) -> Option<&dyn Inspect> {
         None
     }
+
+    /// As [`events::DeviceView::take_counts`].
+    fn take_counts(&self, _kernel: Kernel, _each: &mut dyn FnMut(LineCounts)) {}
 
     /// Makes this the device of the vendor's libraries on the calling thread.
     fn make_current(&self) -> Result<()> {

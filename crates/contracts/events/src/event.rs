@@ -156,8 +156,13 @@ impl Transfer<'_> {
 
 #[derive(Clone, Copy)]
 pub enum Work {
-    Kernel,
-    Transfer { direction: Direction, payload: Payload, len: usize },
+    /// With the back end's name for it.
+    Kernel(u64),
+    Transfer {
+        direction: Direction,
+        payload: Payload,
+        len: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

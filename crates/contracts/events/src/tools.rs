@@ -23,6 +23,8 @@ bitflags::bitflags! {
         const ONE_BLOCK_PER_CONSTRUCT = 1 << 5;
         /// A scalar that an OpenACC kernel copies in is mapped, and not sent with the arguments.
         const MAPPED_SCALARS = 1 << 6;
+        /// A device that can counts what each line of its kernels does, which slows them.
+        const LINE_COUNTS = 1 << 7;
     }
 }
 

@@ -14,6 +14,17 @@ pub trait DeviceView: Display + Sync {
     /// Whether `addr` lies in a `declare target link` variable. It does not wait for the map.
     fn is_link(&self, addr: HostAddr) -> bool;
     fn inspector(&self) -> Option<&dyn Inspect>;
+    /// Gives what each line has done in this kernel's finished launches since the last call. It needs
+    /// [`crate::Needs::LINE_COUNTS`].
+    fn take_counts(&self, kernel: u64, each: &mut dyn FnMut(LineCounts));
+}
+
+/// Code without debug information has an empty file and line 0.
+pub struct LineCounts<'a> {
+    pub file: &'a str,
+    pub line: u32,
+    /// Warp and lane instructions, and global requests, their sectors, and the fewest that they could have had.
+    pub counts: [u64; 5],
 }
 
 /// A device under [`crate::Needs::GUARD_PAGES`]. All of it may be called from a signal handler, and while kernels run.

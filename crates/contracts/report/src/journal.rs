@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::findings::{Data, SourceLocation};
-use crate::profile::{Counts, Device, Process, WasteKind};
+use crate::profile::{Counts, Device, KernelCounts, Process, WasteKind};
 
 pub const VERSION: u64 = 1;
 pub const CHUNK_BYTES: usize = 256 << 10;
@@ -35,6 +35,8 @@ pub enum Tag {
     Span,
     /// Its words are a device, a time and the bytes in use.
     Memory,
+    /// Its words are `KernelCounts`.
+    KernelLine,
 }
 
 #[inline]
@@ -54,6 +56,17 @@ pub struct Row {
     /// The most arrays that it has sent at once.
     #[serde(skip)]
     pub most_sent: u64,
+}
+
+/// One line of device code, as the kernel of one row has run it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KernelLine {
+    pub row: u32,
+    /// As the image spells it. It is empty without debug information.
+    pub file: String,
+    pub line: u32,
+    #[serde(skip)]
+    pub counts: KernelCounts,
 }
 
 /// One kind of waste of one piece of data, at one row.
@@ -129,6 +142,7 @@ pub enum Record {
     Device(Device),
     Row(Box<Row>),
     Waste(Box<Wasted>),
+    KernelLine(Box<KernelLine>),
     Span(Span),
     Memory { device: u16, time: u64, bytes: u64 },
 }
@@ -138,7 +152,7 @@ impl Record {
         fn parse<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
             serde_json::from_slice(json).ok()
         }
-        let tags = [Tag::Process, Tag::Device, Tag::Row, Tag::Waste, Tag::Span, Tag::Memory];
+        let tags = [Tag::Process, Tag::Device, Tag::Row, Tag::Waste, Tag::Span, Tag::Memory, Tag::KernelLine];
         Some(match (tags.into_iter().find(|&known| known as u16 == tag)?, words) {
             (Tag::Process, &[wall_ns, has_exited, dropped_events, is_cut_short]) => {
                 let (has_exited, is_cut_short) = (has_exited != 0, is_cut_short != 0);
@@ -150,6 +164,10 @@ impl Record {
                 Self::Row(Box::new(Row { counts, most_sent, ..parse(json)? }))
             }
             (Tag::Waste, &[count, bytes]) => Self::Waste(Box::new(Wasted { count, bytes, ..parse(json)? })),
+            (Tag::KernelLine, words) => {
+                let counts = KernelCounts::from_words(words.try_into().ok()?);
+                Self::KernelLine(Box::new(KernelLine { counts, ..parse(json)? }))
+            }
             (Tag::Span, words) => Self::Span(Span::from_words(words.try_into().ok()?)?),
             (Tag::Memory, &[device, time, bytes]) => Self::Memory { device: device as u16, time, bytes },
             _ => return None,

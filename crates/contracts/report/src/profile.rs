@@ -14,6 +14,9 @@ macro_rules! counts {
         #[serde(default)]
         pub struct Counts {
             $($(#[$meta])* pub $field: u64,)+
+            /// Only ptx counts these.
+            #[serde(flatten)]
+            pub kernel: Option<KernelCounts>,
         }
 
         impl Counts {
@@ -25,11 +28,12 @@ macro_rules! counts {
             }
 
             pub fn from_words([$($field),+]: [u64; Self::WORDS]) -> Self {
-                Self { $($field),+ }
+                Self { $($field,)+ kernel: None }
             }
 
             pub fn add(&mut self, other: &Self) {
                 $(self.$field = self.$field.saturating_add(other.$field);)+
+                other.kernel.iter().for_each(|counts| self.kernel.get_or_insert_default().add(counts));
             }
         }
     };
@@ -65,6 +69,81 @@ impl Counts {
     }
 }
 
+/// What device code has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KernelCounts {
+    /// PTX instructions, once for each warp that runs one.
+    pub warp_instructions: u64,
+    /// The same, once for each lane that has work of its own.
+    pub lane_instructions: u64,
+    /// A warp's loads, stores and atomic operations on global memory.
+    pub global_requests: u64,
+    /// The different sectors of each request.
+    pub global_sectors: u64,
+    /// The fewest sectors that could have held each request's bytes.
+    pub ideal_sectors: u64,
+}
+
+impl KernelCounts {
+    pub const SECTOR_BYTES: u64 = 32;
+    pub const WARP_LANES: u64 = 32;
+
+    pub fn from_words(words: [u64; 5]) -> Self {
+        let [warp_instructions, lane_instructions, global_requests, global_sectors, ideal_sectors] = words;
+        Self { warp_instructions, lane_instructions, global_requests, global_sectors, ideal_sectors }
+    }
+
+    pub fn to_words(self) -> [u64; 5] {
+        [self.warp_instructions, self.lane_instructions, self.global_requests, self.global_sectors, self.ideal_sectors]
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        let (own, other) = (self.to_words(), other.to_words());
+        *self = Self::from_words(std::array::from_fn(|index| own[index].saturating_add(other[index])));
+    }
+
+    pub fn sum<'a>(lines: impl IntoIterator<Item = &'a SourceLine>) -> Self {
+        let mut sum = Self::default();
+        lines.into_iter().for_each(|line| sum.add(&line.counts));
+        sum
+    }
+
+    /// How many lanes work on an average instruction.
+    pub fn lanes(&self) -> f64 {
+        self.lane_instructions as f64 / self.warp_instructions.max(1) as f64
+    }
+
+    pub fn excess_sectors(&self) -> u64 {
+        self.global_sectors.saturating_sub(self.ideal_sectors)
+    }
+}
+
+/// A line of device code. All that has no debug information is one, without a file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceLine {
+    #[serde(flatten)]
+    pub place: SourceLocation,
+    pub text: String,
+    #[serde(flatten)]
+    pub counts: KernelCounts,
+}
+
+impl SourceLine {
+    /// Keeps one item for each line in `list`, the one with the most instructions first.
+    pub fn merge(list: &mut Vec<Self>, more: impl IntoIterator<Item = Self>) {
+        list.extend(more);
+        list.sort_by(|a, b| a.place.spot().cmp(&b.place.spot()));
+        list.dedup_by(|later, first| {
+            let is_same = later.place.spot() == first.place.spot();
+            if is_same {
+                first.counts.add(&later.counts);
+            }
+            is_same
+        });
+        list.sort_by_key(|line| std::cmp::Reverse(line.counts.warp_instructions));
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Line {
     #[serde(flatten)]
@@ -73,6 +152,9 @@ pub struct Line {
     pub text: String,
     #[serde(flatten)]
     pub counts: Counts,
+    /// The parts of `counts.kernel`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub source_lines: Vec<SourceLine>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<u32>,
 }
@@ -106,6 +188,14 @@ pub enum Remedy {
     DoNotSend,
     DoNotFetch,
     AllocateOnce,
+    Coalesce,
+    FillWarps,
+}
+
+impl Remedy {
+    pub fn is_for_kernel(self) -> bool {
+        matches!(self, Self::Coalesce | Self::FillWarps)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,6 +215,9 @@ pub struct Advice {
     /// How the program first came to `place`, innermost first.
     pub callers: Vec<SourceLocation>,
     pub waste: Vec<Waste>,
+    /// For a kernel, its lines that are at fault.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub source_lines: Vec<SourceLine>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<u32>,
 }
@@ -165,7 +258,7 @@ pub struct Profile {
     pub total: Counts,
     /// The one with the most device time first.
     pub lines: Vec<Line>,
-    /// The one with the most bytes first.
+    /// That on transfers before that on kernels, and in each the one with the most bytes first.
     pub advice: Vec<Advice>,
 }
 
@@ -194,6 +287,7 @@ impl Profile {
             let is_same = later.place.spot() == first.place.spot();
             if is_same {
                 first.counts.add(&later.counts);
+                SourceLine::merge(&mut first.source_lines, later.source_lines.drain(..));
                 add_ranks(&mut first.ranks, &later.ranks);
             }
             is_same
@@ -206,7 +300,10 @@ impl Profile {
                 None => self.advice.push(later),
             }
         }
-        self.advice.sort_by_key(|advice| std::cmp::Reverse(advice.bytes));
+        self.advice.sort_by_key(|advice| {
+            let instructions = KernelCounts::sum(&advice.source_lines).warp_instructions;
+            (advice.remedy.is_for_kernel(), std::cmp::Reverse((advice.bytes, instructions)))
+        });
     }
 }
 
@@ -221,6 +318,7 @@ impl Advice {
     fn add(&mut self, other: Self) {
         self.bytes = self.bytes.saturating_add(other.bytes);
         other.waste.into_iter().for_each(|waste| waste.add_to(&mut self.waste));
+        SourceLine::merge(&mut self.source_lines, other.source_lines);
         add_ranks(&mut self.ranks, &other.ranks);
     }
 }

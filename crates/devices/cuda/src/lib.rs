@@ -52,6 +52,7 @@ fn probe() -> std::result::Result<Backend, String> {
             return Err("the checker needs the driver first, but the program has used it already".into());
         }
     }
+    Driver::ptx().filter(|_| events::needs(events::Needs::LINE_COUNTS)).inspect(|ptx| ptx.begin_counting());
     let count = driver.start().map_err(|error| error.failure().message.clone())?;
     if count == 0 {
         return Err("the driver finds no card".into());
@@ -167,6 +168,13 @@ impl Device for Gpu {
 
     fn inspector(&self) -> Option<&dyn Inspect> {
         self.shared.context.inspector.map(|ptx| ptx as _)
+    }
+
+    fn take_counts(&self, kernel: Kernel, each: &mut dyn FnMut(events::LineCounts)) {
+        if let Some(ptx) = Driver::ptx() {
+            let function = self.shared.modules.kernels()[kernel.0 as usize].function;
+            ptx.take_counts(function, each);
+        }
     }
 
     unsafe fn interop(&self, wants_stream: bool, preferences: HostAddr) -> Result<Option<Box<dyn interop::Foreign>>> {

@@ -91,6 +91,7 @@ fn advise(remedy: Remedy, wastes: &[&Wasted], rows: &[Row], places: &mut Locatio
         Remedy::DoNotSend => case.do_not_send(),
         Remedy::DoNotFetch => case.do_not_fetch(),
         Remedy::AllocateOnce => case.allocate_once(),
+        Remedy::Coalesce | Remedy::FillWarps => unreachable!("no waste has these remedies"),
     };
     Some(Advice {
         remedy,
@@ -102,6 +103,7 @@ fn advise(remedy: Remedy, wastes: &[&Wasted], rows: &[Row], places: &mut Locatio
         related: involved[1..].iter().map(|row| row.place.clone()).collect(),
         callers: involved[0].callers.clone(),
         waste: totals,
+        source_lines: Vec::new(),
         ranks: Vec::new(),
     })
 }

@@ -1,6 +1,7 @@
 //! `ferry profile`: runs a program with the profiler on, and shows what it has recorded.
 
 mod advice;
+mod kernels;
 mod names;
 mod page;
 mod recording;
@@ -92,6 +93,10 @@ pub struct Profile {
     #[arg(long, value_name = "BOOL", env = "FERRY_PROFILE_WASTE", default_value = "on", hide_possible_values = true,
         action = clap::ArgAction::Set, value_parser = BoolishValueParser::new())]
     waste: bool,
+    /// Whether ptx counts each line's instructions and accesses, which slows its kernels
+    #[arg(long, value_name = "BOOL", env = "FERRY_PROFILE_COUNTERS", default_value = "on", hide_possible_values = true,
+        action = clap::ArgAction::Set, value_parser = BoolishValueParser::new())]
+    counters: bool,
     #[command(flatten)]
     launch: Launch,
 }
@@ -114,6 +119,7 @@ impl Profile {
         };
         let has_timeline = outputs.trace.is_some() || outputs.html.is_some() || self.record.is_some();
         command.env("FERRY_PROFILE", &journal).env("FERRY_PROFILE_WASTE", self.waste.to_string());
+        command.env("FERRY_PROFILE_COUNTERS", self.counters.to_string());
         command.env("FERRY_PROFILE_EVENTS", if has_timeline { self.events } else { 0 }.to_string());
         let status = child::run(command, &self.launch.command_line[0])?;
 

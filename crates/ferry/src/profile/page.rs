@@ -51,6 +51,7 @@ pub fn render(profile: &Profile, recordings: &[Recording]) -> Result<String> {
                 h2 { "Lines" }
                 (lines(profile))
                 p.aside { (table::overhead(total)) }
+                (source_lines(profile))
                 h2 { "Processes" }
                 ul { @for process in &profile.processes { li { (table::process(process)) } } }
             }
@@ -102,6 +103,20 @@ fn lines(profile: &Profile) -> Markup {
             tfoot { tr { th scope="row" { "total" } @for column in &columns { td { (column.cell(&profile.total)) } } } }
         } }
     }
+}
+
+fn source_lines(profile: &Profile) -> Markup {
+    let lines = table::source_lines(profile);
+    html! { @if !lines.is_empty() {
+        h2 { "Lines in kernels" }
+        div.scroll { table {
+            thead { tr { th scope="col" { "line" } @for title in table::SOURCE_TITLES { th scope="col" { (title) } } } }
+            tbody { @for line in &lines { tr {
+                th scope="row" { (table::source_name(line)) code { (line.text) } }
+                @for cell in table::source_cells(&line.counts) { td style="--share:0%" { (cell) } }
+            } } }
+        } }
+    } }
 }
 
 fn percent(part: u64, whole: u64) -> String {

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use report::findings::SourceLocation;
 use report::journal::{self, Record, Wasted};
-use report::profile::{Counts, Line, Process, Profile};
+use report::profile::{Counts, KernelCounts, Line, Process, Profile, SourceLine};
 
-use super::advice;
-use crate::locations::{Locations, is_own, own_place};
+use super::{advice, kernels};
+use crate::locations::{Locations, is_own, own_place, spelt_as_on_disk};
 use crate::show;
 
 pub struct Recording {
@@ -31,6 +31,7 @@ pub struct Row {
     pub is_openacc: bool,
     pub counts: Counts,
     pub most_sent: u64,
+    pub source_lines: Vec<SourceLine>,
 }
 
 pub fn is_fortran(place: &SourceLocation) -> bool {
@@ -53,7 +54,20 @@ impl Row {
             show::printable(&(row.routine + &function))
         });
         let journal::Row { is_openacc, counts, most_sent, .. } = row;
-        Self { label: show::spot(&place, show::file_name), place, callers, text, is_openacc, counts, most_sent }
+        let label = show::spot(&place, show::file_name);
+        Self { label, place, callers, text, is_openacc, counts, most_sent, source_lines: Vec::new() }
+    }
+
+    fn source_line(&self, line: &journal::KernelLine, places: &mut Locations) -> SourceLine {
+        let mut place = SourceLocation::default();
+        if line.line != 0 {
+            // An image names a file as the compiler was given it, and the host's debug information in full.
+            let file = report::path::encode(&spelt_as_on_disk(line.file.as_ref()));
+            let is_same = |own: &String| Path::new(own).ends_with(file.trim_start_matches("./"));
+            (place.file, place.line) = (self.place.file.clone().filter(is_same).or(Some(file)), Some(line.line));
+        }
+        let text = places.line(&place).unwrap_or_default().trim_start().into();
+        SourceLine { place, text, counts: line.counts }
     }
 }
 
@@ -66,19 +80,26 @@ impl Recording {
 
     fn read(path: &Path, chunks: Vec<u64>, places: &mut Locations) -> Result<Self> {
         let (mut process, mut rows, mut wastes) = (Process::default(), Vec::new(), Vec::new());
+        let mut kernel_lines = Vec::new();
         journal::read(&File::open(path)?, &chunks, |record| {
             match record {
                 Record::Process(first) => process = *first,
                 Record::Device(device) => process.devices.push(device),
-                Record::Row(row) => {
-                    process.total.add(&row.counts);
-                    rows.push(Row::complete(*row, places));
-                }
+                Record::Row(row) => rows.push(Row::complete(*row, places)),
+                Record::KernelLine(line) => kernel_lines.push(*line),
                 Record::Waste(waste) => wastes.push(*waste),
                 Record::Span(_) | Record::Memory { .. } => {}
             }
             Ok(())
         })?;
+        kernel_lines.sort_by_key(|line| line.row);
+        for lines in kernel_lines.chunk_by(|a, b| a.row == b.row) {
+            let Some(row) = rows.get_mut(lines[0].row as usize) else { continue };
+            let lines: Vec<_> = lines.iter().map(|line| row.source_line(line, places)).collect();
+            row.counts.kernel = Some(KernelCounts::sum(&lines));
+            SourceLine::merge(&mut row.source_lines, lines);
+        }
+        rows.iter().for_each(|row| process.total.add(&row.counts));
         wastes.retain(|waste| (waste.row.max(waste.other_row) as usize) < rows.len());
         Ok(Self { path: path.into(), chunks, process, rows, wastes })
     }
@@ -98,9 +119,11 @@ impl Recording {
             place: row.place.clone(),
             text: row.text.clone(),
             counts: row.counts,
+            source_lines: row.source_lines.clone(),
             ranks: ranks.clone(),
         };
         let mut advice = advice::of(self, places);
+        advice.extend(self.rows.iter().flat_map(kernels::advice));
         advice.iter_mut().for_each(|advice| advice.ranks.clone_from(&ranks));
         let (processes, lines) = (vec![self.process.clone()], self.rows.iter().map(line).collect());
         Profile { processes, total: self.process.total, lines, advice, ..Profile::default() }

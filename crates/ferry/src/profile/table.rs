@@ -1,8 +1,8 @@
 //! What the terminal and the page both say: the table's columns, and the sentences around it.
 
-use report::profile::{Advice, Counts, Process, Profile, Remedy, WasteKind};
+use report::profile::{Advice, Counts, KernelCounts, Process, Profile, Remedy, SourceLine, WasteKind};
 
-use crate::show::{self, bytes, counted, time};
+use crate::show::{self, amount, bytes, counted, time};
 
 #[derive(Clone, Copy)]
 pub struct Column {
@@ -24,6 +24,7 @@ pub fn columns(total: &Counts) -> Vec<Column> {
     let all = [
         column("launches", (|it| it.launches) as fn(&Counts) -> u64, number as fn(u64) -> String),
         column("kernels", |it| it.kernel_ns, time),
+        column("instructions", |it| it.kernel.unwrap_or_default().warp_instructions, amount),
         column("sends", |it| it.to_device_transfers, number),
         column("to device", |it| it.to_device_bytes, bytes),
         column("fetches", |it| it.to_host_transfers, number),
@@ -35,6 +36,25 @@ pub fn columns(total: &Counts) -> Vec<Column> {
         column("host", |it| it.host_ns, time),
     ];
     all.into_iter().filter(|column| (column.value)(total) > 0).collect()
+}
+
+pub const SOURCE_TITLES: [&str; 5] = ["instructions", "lanes", "requests", "sectors", "ideal"];
+
+pub fn source_cells(counts: &KernelCounts) -> Vec<String> {
+    let accesses = [counts.global_requests, counts.global_sectors, counts.ideal_sectors];
+    let accesses = accesses.map(|count| if count > 0 { amount(count) } else { String::new() });
+    [amount(counts.warp_instructions), format!("{:.1}", counts.lanes())].into_iter().chain(accesses).collect()
+}
+
+/// The lines of all kernels together.
+pub fn source_lines(profile: &Profile) -> Vec<SourceLine> {
+    let mut all = Vec::new();
+    SourceLine::merge(&mut all, profile.lines.iter().flat_map(|line| line.source_lines.iter().cloned()));
+    all
+}
+
+pub fn source_name(line: &SourceLine) -> String {
+    if line.place.file.is_some() { show::spot(&line.place, show::file_name) } else { "code without -g".into() }
 }
 
 pub fn process_name(process: &Process) -> String {
@@ -85,8 +105,36 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
 
 /// As in "keep `u` on the device: 3.2 GB less to move".
 pub fn gain(advice: &Advice) -> String {
-    let verb = if advice.remedy == Remedy::AllocateOnce { "allocate" } else { "move" };
-    format!("{} less to {verb}", bytes(advice.bytes))
+    match advice.remedy {
+        Remedy::FillWarps => working_lanes(&KernelCounts::sum(&advice.source_lines)),
+        Remedy::Coalesce => format!("{} of needless memory traffic", bytes(advice.bytes)),
+        Remedy::AllocateOnce => format!("{} less to allocate", bytes(advice.bytes)),
+        Remedy::DataRegion | Remedy::DoNotSend | Remedy::DoNotFetch => format!("{} less to move", bytes(advice.bytes)),
+    }
+}
+
+fn working_lanes(counts: &KernelCounts) -> String {
+    format!("{:.1} of {} have work", counts.lanes(), KernelCounts::WARP_LANES)
+}
+
+fn worst_lines(advice: &Advice) -> impl Iterator<Item = String> {
+    let (mut lines, remedy) = (Vec::from_iter(&advice.source_lines), advice.remedy);
+    if remedy == Remedy::Coalesce {
+        lines.sort_by_key(|line| std::cmp::Reverse(line.counts.excess_sectors()));
+    }
+    lines.into_iter().take(3).map(move |line| {
+        let (name, counts) = (source_name(line), &line.counts);
+        if remedy == Remedy::FillWarps {
+            return format!(
+                "{name}: {} instructions with {:.1} lanes",
+                amount(counts.warp_instructions),
+                counts.lanes()
+            );
+        }
+        let [sectors, ideal] =
+            [counts.global_sectors, counts.ideal_sectors].map(|it| it as f64 / counts.global_requests.max(1) as f64);
+        format!("{name}: {sectors:.1} sectors for each request, where {ideal:.1} would do")
+    })
 }
 
 /// What was seen, and where from.
@@ -104,5 +152,6 @@ pub fn evidence(advice: &Advice) -> Vec<String> {
     });
     let callers: Vec<_> = advice.callers.iter().take(3).map(|place| show::spot(place, show::file_name)).collect();
     let callers = (!callers.is_empty()).then(|| format!("first called from {}", callers.join(", from ")));
-    waste.chain(callers).chain(show::ranks(&advice.ranks).map(|ranks| format!("on {ranks}"))).collect()
+    let ranks = show::ranks(&advice.ranks).map(|ranks| format!("on {ranks}"));
+    waste.chain(worst_lines(advice)).chain(callers).chain(ranks).collect()
 }

@@ -11,6 +11,7 @@ use crate::show::{self, counted, printable};
 
 const MOST_ADVICE: usize = 5;
 const MOST_RELATED: usize = 4;
+const MOST_SOURCE_LINES: usize = 10;
 const MOST_PROCESSES: usize = 8;
 const WIDEST_TEXT: usize = 44;
 
@@ -23,9 +24,11 @@ pub fn profile(profile: &Profile, top: usize, places: &mut Locations) -> String 
     if !profile.lines.is_empty() {
         let _ = write!(text, "\n{}{}\n\n", lines(profile, top), table::overhead(&profile.total));
     }
+    text += &source_lines(profile, top.min(MOST_SOURCE_LINES));
     profile.advice.iter().take(MOST_ADVICE).for_each(|it| text += &(advice(it, places) + "\n\n"));
     text += &left_out(profile.advice.len(), MOST_ADVICE, "advice item");
-    if profile.advice.is_empty() && profile.processes.iter().any(|process| process.searched_for_waste) {
+    let has_waste = profile.advice.iter().any(|advice| !advice.remedy.is_for_kernel());
+    if !has_waste && profile.processes.iter().any(|process| process.searched_for_waste) {
         text += "ferry profile: no waste found\n";
     }
     table::caveats(profile).iter().for_each(|caveat| _ = writeln!(text, "ferry profile: {caveat}"));
@@ -52,16 +55,32 @@ fn lines(profile: &Profile, top: usize) -> String {
         rows.push((show::spot(&line.place, show::file_name), cells(&line.counts), shortened(&line.text)));
     }
     rows.push(("total".into(), cells(&profile.total), String::new()));
+    aligned(&rows) + &left_out(profile.lines.len(), top, "line")
+}
 
+fn source_lines(profile: &Profile, top: usize) -> String {
+    let lines = table::source_lines(profile);
+    if lines.is_empty() {
+        return String::new();
+    }
+    let mut rows = vec![("in kernels".to_owned(), table::SOURCE_TITLES.map(String::from).to_vec(), String::new())];
+    for line in lines.iter().take(top) {
+        rows.push((table::source_name(line), table::source_cells(&line.counts), shortened(&line.text)));
+    }
+    aligned(&rows) + &left_out(lines.len(), top, "line") + "\n"
+}
+
+/// Each row is a name, its figures and its source. The first has the titles.
+fn aligned(rows: &[(String, Vec<String>, String)]) -> String {
     let name_width = rows.iter().map(|row| row.0.chars().count()).max().unwrap_or(0);
     let width = |index: usize| rows.iter().map(|row| row.1[index].chars().count()).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..columns.len()).map(width).collect();
+    let widths: Vec<usize> = (0..rows[0].1.len()).map(width).collect();
     let mut text = String::new();
-    for (name, cells, source) in &rows {
+    for (name, cells, source) in rows {
         let cells: String = cells.iter().zip(&widths).map(|(cell, width)| format!("  {cell:>width$}")).collect();
         let _ = writeln!(text, "{}", format!("{name:name_width$}{cells}  {source}").trim_end());
     }
-    text + &left_out(profile.lines.len(), top, "line")
+    text
 }
 
 fn advice(advice: &Advice, places: &mut Locations) -> String {

@@ -1,6 +1,7 @@
 //! `ferry profile`, and `ferry report` on what it saves.
 
 mod forms;
+mod kernels;
 mod saved;
 
 use std::path::{Path, PathBuf};

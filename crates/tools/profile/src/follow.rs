@@ -231,20 +231,26 @@ impl<'a> Follower<'a> {
         }
     }
 
+    fn timed_kernel(&mut self, origin: Origin, kernel: u64, [start, end]: [u64; 2]) {
+        let (mut state, span) = self.span(origin, Activity::Kernel, [start, end]);
+        state.count(span.row, Counts { kernel_ns: end - start, ..Counts::default() });
+        state.device(origin.device).history.disturb();
+        // A queue's kernels end in order, and any other ends on the thread that started it.
+        let is_it = |it: &Started| it.queue == origin.queue && (it.queue.is_some() || it.thread == span.thread);
+        let started = &mut state.row_state(span.row).started;
+        let position = started.iter().position(is_it);
+        let asked = position.and_then(|it| started.remove(it)).map_or((span.thread, start), |it| it.asked);
+        state.add_span(Span { asked, ..span });
+        drop(state);
+        if self.recorder.settings.counts_lines {
+            origin.device.take_counts(kernel, &mut |counts| self.recorder.state().count_line(span.row, counts));
+        }
+    }
+
     fn timed(&mut self, origin: Origin, work: Work, [start, end]: [u64; 2]) {
-        let Work::Transfer { direction, payload, len } = work else {
-            let (mut state, span) = self.span(origin, Activity::Kernel, [start, end]);
-            state.count(span.row, Counts { kernel_ns: end - start, ..Counts::default() });
-            state.device(origin.device).history.disturb();
-            // A queue's kernels end in order, and any other ends on the thread that started it.
-            let is_it = |it: &Started| it.queue == origin.queue && (it.queue.is_some() || it.thread == span.thread);
-            let started = &mut state.row_state(span.row).started;
-            let asked = started
-                .iter()
-                .position(is_it)
-                .and_then(|it| started.remove(it))
-                .map_or((span.thread, start), |it| it.asked);
-            return state.add_span(Span { asked, ..span });
+        let (direction, payload, len) = match work {
+            Work::Kernel(kernel) => return self.timed_kernel(origin, kernel, [start, end]),
+            Work::Transfer { direction, payload, len } => (direction, payload, len),
         };
         let activity = match direction {
             Direction::ToDevice => Activity::ToDevice,

@@ -30,6 +30,7 @@ struct Settings {
     /// The timeline's length.
     most_events: u64,
     searches_for_waste: bool,
+    counts_lines: bool,
 }
 
 fn file() -> Option<PathBuf> {
@@ -49,10 +50,12 @@ pub fn start() {
         file,
         most_events: env::setting("FERRY_PROFILE_EVENTS", |text| text.parse().ok()).unwrap_or(USUAL_EVENTS),
         searches_for_waste: env::setting("FERRY_PROFILE_WASTE", env::parse_bool).unwrap_or(true),
+        counts_lines: env::setting("FERRY_PROFILE_COUNTERS", env::parse_bool).unwrap_or(true),
     })));
     // This starts the clock.
     profiler.recorder();
-    events::subscribe(profiler, Needs::WORK | Needs::TIMES);
+    let counts = if profiler.0.counts_lines { Needs::LINE_COUNTS } else { Needs::empty() };
+    events::subscribe(profiler, Needs::WORK | Needs::TIMES | counts);
 }
 
 /// The child gets a journal of its own, and locks that no vanished thread holds.

@@ -8,11 +8,11 @@ use std::io;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Instant, SystemTime};
 
-use events::DeviceView;
+use events::{DeviceView, LineCounts};
 use map::{HostAddr, HostRange, Site};
 use report::findings::{Data, SourceLocation};
 use report::job::Rank;
-use report::journal::{Row, Span, Tag, Wasted};
+use report::journal::{KernelLine, Row, Span, Tag, Wasted};
 use report::profile::{Counts, Process, WasteKind};
 use rustc_hash::FxHashMap;
 use sys::{loaded, lock, source};
@@ -59,6 +59,8 @@ pub struct State {
 pub struct RowState {
     counters: Counters,
     wastes: u32,
+    /// The lines of its kernel, by file and number.
+    lines: FxHashMap<String, FxHashMap<u32, Counters>>,
     /// Whether memory that it allocated has been released.
     pub has_released: bool,
     /// The threads and times of its launches that have yet to run.
@@ -241,6 +243,15 @@ impl State {
     #[inline]
     pub fn count(&mut self, row: u32, counts: Counts) {
         self.row_state(row).counters.add(&counts.to_words());
+    }
+
+    pub fn count_line(&mut self, row: u32, LineCounts { file, line, counts }: LineCounts) {
+        if let Some(counters) = self.row_state(row).lines.get(file).and_then(|lines| lines.get(&line)) {
+            return counters.add(&counts);
+        }
+        let record = KernelLine { row, file: file.into(), line, counts: Default::default() };
+        let counters = self.describe(Tag::KernelLine, &counts, &record);
+        self.row_state(row).lines.entry(record.file).or_default().insert(line, counters);
     }
 
     pub fn note_sent_at_once(&mut self, row: u32, arrays: usize) {

@@ -1,14 +1,14 @@
-//! What the ptx device offers beyond NVIDIA's driver: the places of faults, and the means for `ferry check`.
+//! What the ptx device offers beyond NVIDIA's driver: the places of faults, counters, and the means for `ferry check`.
 
 use std::alloc::Layout;
 use std::ffi::{c_int, c_void};
 
 use device::{Error, Host};
-use events::{Cause, Frame, Inspect, Touch};
+use events::{Cause, Frame, Inspect, LineCounts, Touch};
 use map::{DeviceAddr, HostAddr, HostRange, Site};
 use sys::{Access, PAGE, host_memory, loaded};
 
-use super::Status;
+use super::{Handle, Status};
 
 #[repr(C)]
 pub struct Heap {
@@ -19,6 +19,12 @@ pub struct Heap {
 #[repr(C)]
 pub struct LineSink {
     take: unsafe extern "C" fn(*mut c_void, *const u8, usize, u32),
+    context: *mut c_void,
+}
+
+#[repr(C)]
+pub struct CountSink {
+    take: unsafe extern "C" fn(*mut c_void, *const u8, usize, u32, &[u64; 5]),
     context: *mut c_void,
 }
 
@@ -50,6 +56,9 @@ sys::function_table! {
         AllocateWatchable: fn(*mut u64, usize) -> Status;
         /// For this thread's next launch, which calls the observer from any thread.
         Observe: fn(*const Observer) -> Status;
+        /// Modules that are loaded from now on count what their lines do.
+        Count: fn() -> Status;
+        TakeCounts: fn(Handle, *const CountSink) -> Status;
         GetAddresses: fn(*mut u64, *mut u64, c_int) -> Status;
         GetFault: fn(Status, *mut u64, *const LineSink) -> Status;
     } optional {}
@@ -83,6 +92,22 @@ impl Ptx {
         }
         // SAFETY: the two functions keep an allocator's contract.
         unsafe { (self.Inspect)(&Heap { allocate, release }) == Status::OK }
+    }
+
+    pub fn begin_counting(&self) {
+        // SAFETY: it takes nothing.
+        unsafe { (self.Count)() };
+    }
+
+    pub fn take_counts(&self, function: Handle, mut each: &mut dyn FnMut(LineCounts)) {
+        unsafe extern "C" fn take(each: *mut c_void, file: *const u8, len: usize, line: u32, &counts: &[u64; 5]) {
+            // SAFETY: the context is the reference below, and the driver passes a text of this length.
+            let (each, file) =
+                unsafe { (&mut *each.cast::<&mut dyn FnMut(LineCounts)>(), std::slice::from_raw_parts(file, len)) };
+            each(LineCounts { file: &String::from_utf8_lossy(file), line, counts });
+        }
+        // SAFETY: the sink outlives the call, and the driver checks the handle.
+        unsafe { (self.TakeCounts)(function, &CountSink { take, context: (&raw mut each).cast() }) };
     }
 
     pub fn addresses(&self, card: i32) -> HostRange {

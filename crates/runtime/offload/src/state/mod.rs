@@ -249,4 +249,8 @@ impl DeviceView for DeviceState {
     fn inspector(&self) -> Option<&dyn Inspect> {
         self.backend.inspector()
     }
+
+    fn take_counts(&self, kernel: u64, each: &mut dyn FnMut(events::LineCounts)) {
+        self.backend.take_counts(Kernel(kernel), each);
+    }
 }

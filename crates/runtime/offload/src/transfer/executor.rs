@@ -80,7 +80,7 @@ impl Executor {
         if events::is_observed() {
             let lens =
                 if is_sent { [call.arguments.len(), call.arguments.private_len(arguments.0 as usize)] } else { [0; 2] };
-            self.observer.launch(&mut *self.stream, origin, lens, |stream| {
+            self.observer.launch(&mut *self.stream, origin, kernel, lens, |stream| {
                 self.running = Some(origin.site);
                 stream.launch(launch, host)
             })?;

@@ -56,13 +56,14 @@ impl Observer {
         &mut self,
         stream: &mut T,
         origin: Origin,
+        kernel: device::Kernel,
         [sent_len, private_len]: [usize; 2],
         start: impl FnOnce(&mut T) -> Result<()>,
     ) -> Result<()> {
         self.keep_in_step(stream)?;
         events::emit(|| Event::Launch { origin, sent_len, private_len, phase: Phase::Before });
         self.is_behind_kernel = true;
-        self.time(stream, origin, Work::Kernel, start)?;
+        self.time(stream, origin, Work::Kernel(kernel.0), start)?;
         self.keep_in_step(stream)?;
         events::emit(|| Event::Launch { origin, sent_len, private_len, phase: Phase::After });
         Ok(())
