@@ -1,8 +1,13 @@
-// An OpenMP thread's frames may fill its 128 KB of stack. One that is larger would lie in another thread's.
+// An OpenMP thread's frames may fill its stack, of 128 KB by default. One that is larger would lie in another thread's.
 // devices: ptx
 // run: -- 15000
 // run: -- 17000
 // stops: stack overflow: an OpenMP thread needs more than the 131072 bytes
+// run: OMP_STACKSIZE=1M -- 17000
+// stops: raise OMP_STACKSIZE_DEV
+// run: OMP_STACKSIZE_DEV=1M -- 120000
+// run: OMP_STACKSIZE_DEV=1M -- 140000
+// stops: more than the 1048576 bytes
 #include <omp.h>
 #include <stdlib.h>
 

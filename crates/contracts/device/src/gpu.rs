@@ -76,6 +76,8 @@ pub struct Icvs {
     pub default_device: i32,
     pub teams: i32,
     pub teams_thread_limit: i32,
+    /// What `OMP_STACKSIZE` asks for on this device, or 0. Only the host has it.
+    pub stack_size: u64,
 }
 
 impl Icvs {
@@ -91,7 +93,7 @@ impl Icvs {
         let mut words = [[0; 4]; 4];
         stream.read(addr, words.as_flattened_mut())?;
         let [device, default_device, teams, teams_thread_limit] = words.map(i32::from_ne_bytes);
-        Ok(Self { device, default_device, teams, teams_thread_limit })
+        Ok(Self { device, default_device, teams, teams_thread_limit, stack_size: 0 })
     }
 
     /// The teams and threads of an OpenMP launch, with 0 for what neither the construct nor these settle.

@@ -6,9 +6,15 @@ use sys::biased::BiasedLock;
 
 use crate::context::Context;
 
-pub const WARP_STACK_BYTES: u64 = 128 << 10;
+/// What libgomp gives a warp.
+const LEAST_WARP_BYTES: u64 = 128 << 10;
 /// Beyond this, only the largest launch's stacks are kept.
 const MOST_IDLE_BYTES: u64 = 128 << 20;
+
+/// The size of one warp's stack. The upper limit is beyond any card, and keeps a launch's sum from overflowing.
+pub fn warp_bytes(asked: u64) -> u64 {
+    asked.clamp(LEAST_WARP_BYTES, 1 << 40).next_multiple_of(256)
+}
 
 /// Stacks that no kernel is using. Those of a launch that fills a large card take hundreds of megabytes, so streams share.
 #[derive(Default)]

@@ -315,7 +315,14 @@ impl Driver {
                 return Self::ptx().into_iter().fold(error, |error, ptx| ptx.locate_fault(status, error));
             }
             710 | 715 | 719 => return in_kernel("called abort or exit, or ran into a trap"),
-            714 => return in_kernel("overflowed a stack").help("raise GOMP_NVPTX_NATIVE_GPU_THREAD_STACK_SIZE"),
+            714 => {
+                // Only ptx notices an overflow of the stacks that GCC's code keeps for itself.
+                let error = in_kernel("overflowed a stack").help(match text.contains("OpenMP thread") {
+                    true => "raise OMP_STACKSIZE_DEV, as in OMP_STACKSIZE_DEV=1M",
+                    false => "raise GOMP_NVPTX_NATIVE_GPU_THREAD_STACK_SIZE",
+                });
+                return Self::ptx().into_iter().fold(error, |error, ptx| ptx.locate_fault(status, error));
+            }
             1 if call.starts_with("cuMem") => "a device address is wrong, or the length runs past its allocation",
             1 if call == "cuLaunchKernel" => "if the card has too little shared memory, lower GOMP_NVPTX_LOWLAT_POOL",
             2 => "the card is out of memory, and another process may be using it",

@@ -17,7 +17,7 @@ use crate::geometry::{self, WARP};
 use crate::kernel::LoadedKernel;
 use crate::module::{Loader, Modules};
 use crate::settings;
-use crate::stacks::{Stacks, WARP_STACK_BYTES};
+use crate::stacks::{self, Stacks};
 
 use crate::turns::{Shape, Turns};
 
@@ -33,11 +33,13 @@ pub struct Shared {
     pub stacks: Stacks,
     turns: Turns,
     icvs: Icvs,
+    warp_stack_bytes: u64,
 }
 
 impl Shared {
     pub fn new(context: &'static Context, icvs: Icvs) -> Self {
-        Self { context, modules: Modules::default(), stacks: Stacks::default(), turns: Turns::default(), icvs }
+        let (modules, stacks, turns) = Default::default();
+        Self { context, modules, stacks, turns, icvs, warp_stack_bytes: stacks::warp_bytes(icvs.stack_size) }
     }
 }
 
@@ -122,7 +124,7 @@ impl CudaStream {
 
     #[inline]
     fn has_stacks(&mut self, warps: u32) -> Result<bool> {
-        let len = u64::from(warps) * WARP_STACK_BYTES;
+        let len = u64::from(warps) * self.shared.warp_stack_bytes;
         if self.stacks.len < len {
             // An earlier kernel may still be using the old ones.
             if self.stacks.len > 0 {
@@ -179,7 +181,7 @@ impl CudaStream {
             }
             self.take_turn(shape(blocks))?;
         }
-        let parameters = [launch.arguments.0, self.stacks.base.0, WARP_STACK_BYTES];
+        let parameters = [launch.arguments.0, self.stacks.base.0, self.shared.warp_stack_bytes];
         self.start(kernel.function, blocks, [WARP, threads], settings::get().low_latency_bytes, parameters)
     }
 
@@ -239,6 +241,7 @@ impl CudaStream {
 #[cold]
 fn no_room_for_stacks() -> Error {
     Error::new("the GPU is out of memory: there is no room for a kernel's stacks")
+        .help("if OMP_STACKSIZE_DEV or OMP_STACKSIZE_ALL is set, lower it")
 }
 
 impl Loader for CudaStream {
@@ -254,7 +257,7 @@ impl Loader for CudaStream {
         match needs_stack {
             false => self.start(function, 1, [1, 1], 0, [])?,
             true if self.has_stacks(1)? => {
-                self.start(function, 1, [1, 1], 0, [self.stacks.base.0 + WARP_STACK_BYTES])?
+                self.start(function, 1, [1, 1], 0, [self.stacks.base.0 + self.shared.warp_stack_bytes])?
             }
             true => return Err(no_room_for_stacks()),
         }

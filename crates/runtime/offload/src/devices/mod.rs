@@ -219,7 +219,8 @@ pub(crate) fn are_gpus() -> bool {
 fn initial_icvs(number: usize) -> Icvs {
     let icvs = sched::target::device_icvs(number as u32);
     let default_device = icvs.default_device.unwrap_or(0);
-    Icvs { device: number as i32, default_device, teams: icvs.num_teams, teams_thread_limit: icvs.teams_thread_limit }
+    let (teams, teams_thread_limit, stack_size) = (icvs.num_teams, icvs.teams_thread_limit, icvs.stack_size as u64);
+    Icvs { device: number as i32, default_device, teams, teams_thread_limit, stack_size }
 }
 
 /// Opens the device on first use.

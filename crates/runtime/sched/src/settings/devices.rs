@@ -22,6 +22,7 @@ pub struct DeviceIcvs {
     pub num_teams: i32,
     pub teams_thread_limit: i32,
     pub default_device: Option<i32>,
+    pub stack_size: usize,
 }
 
 /// What the scheduler needs of offloading.

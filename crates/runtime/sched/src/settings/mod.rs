@@ -232,6 +232,7 @@ impl Settings {
             num_teams: count(&self.teams),
             teams_thread_limit: count(&self.teams_thread_limit),
             default_device: self.default_device.get_or_hosts(Some(number)).copied(),
+            stack_size: self.stack_size.get(Some(number)).copied().unwrap_or(0),
         }
     }
 
