@@ -118,6 +118,7 @@ pub enum Kind {
     Vote(Vote),
     /// `sources` are the barrier, its number of threads or zero for all, and the predicate.
     Barrier(Arrival),
+    /// `sources[1]` is the number of its counts in the module.
     Count(Counter),
     Fence,
     /// Follows each instruction that a spin loop may wait with, and shortens the warp's turn.
@@ -138,6 +139,8 @@ pub enum Kind {
 pub struct Op {
     pub kind: Kind,
     pub destination: Reg,
+    /// No block needs the destination's value from another, so no lane that waits has anything in it.
+    pub is_temporary: bool,
     pub detail: u32,
     pub sources: [Operand; 3],
 }
@@ -160,6 +163,24 @@ pub struct Code {
     pub registers: u32,
     pub local_size: u64,
     pub local_align: u64,
+}
+
+impl Code {
+    /// Each basic block's first operation, and then the function's end. A path that waits is at one of these, or at a call.
+    pub fn block_starts(&self) -> Vec<u32> {
+        let mut starts = vec![0];
+        for (next, op) in (1..).zip(&self.ops) {
+            match op.kind {
+                Kind::Compute(_) | Kind::Load(_) | Kind::Store(_) | Kind::Special(_) | Kind::Count(_) => {}
+                Kind::Branch { target, .. } if op.detail != NO_JOIN => starts.extend([next, target, op.detail]),
+                Kind::Branch { target, .. } | Kind::Jump { target } => starts.extend([next, target]),
+                _ => starts.push(next),
+            }
+        }
+        starts.sort_unstable();
+        starts.dedup();
+        starts
+    }
 }
 
 impl Op {

@@ -2,17 +2,24 @@
 //!
 //! The decoder adds `Count` operations to a module only if counting has begun, so it costs nothing otherwise.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 
-use crate::code::{Counter, Op};
+use crate::code::{Code, Kind, Operand, Origin};
 use crate::inspect::Line;
 use crate::limits::WARP_SIZE;
 use crate::memory::{LOCAL_WINDOW, SHARED_WINDOW, WINDOW_SIZE};
 
-const SECTOR: u64 = 32;
+pub const SECTOR: u64 = 32;
+/// The addresses that are not global memory.
+pub const WINDOWS: std::ops::Range<u64> = SHARED_WINDOW..LOCAL_WINDOW + WINDOW_SIZE;
+const _: () = assert!(SHARED_WINDOW + WINDOW_SIZE == LOCAL_WINDOW);
+/// For one module. Any further `Count` operations share the last, which is given no line.
+pub const MAX_COUNTERS: usize = 1 << 19;
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
 
@@ -29,8 +36,8 @@ pub fn is_on() -> bool {
 pub struct Counts {
     /// PTX instructions, once for each warp that runs one, whatever its guard.
     pub warp_instructions: u64,
-    /// The same, once for each active lane.
-    pub thread_instructions: u64,
+    /// The same, once for each lane that has work of its own: see [`SimdFlag`].
+    pub lane_instructions: u64,
     /// Loads, stores and atomic operations of which at least one lane goes to global memory.
     pub global_requests: u64,
     /// The different 32-byte sectors of each request.
@@ -42,44 +49,103 @@ pub struct Counts {
 impl std::ops::AddAssign for Counts {
     fn add_assign(&mut self, other: Counts) {
         self.warp_instructions += other.warp_instructions;
-        self.thread_instructions += other.thread_instructions;
+        self.lane_instructions += other.lane_instructions;
         self.global_requests += other.global_requests;
         self.global_sectors += other.global_sectors;
         self.ideal_sectors += other.ideal_sectors;
     }
 }
 
-/// Counts for each function of a module, by its item, and each of its operations.
-#[derive(Default)]
-pub struct Tally(FxHashMap<(u32, u32), Counts>);
+impl Counts {
+    pub fn add_instructions(&mut self, count: u32, lanes: u32) {
+        self.warp_instructions += u64::from(count);
+        self.lane_instructions += u64::from(count) * u64::from(lanes);
+    }
 
-impl Tally {
-    /// `addresses` are those of the `lanes` active lanes, or just one if all have the same.
-    pub fn count(&mut self, place: (u32, u32), op: &Op, counter: Counter, lanes: u32, addresses: &[u64]) {
-        let (counts, amount) = (self.0.entry(place).or_default(), u64::from(op.detail));
-        if counter == Counter::Instructions {
-            counts.warp_instructions += amount;
-            counts.thread_instructions += amount * u64::from(lanes);
-            return;
-        }
-        let is_global =
-            |address: &&u64| [SHARED_WINDOW, LOCAL_WINDOW].iter().all(|it| address.wrapping_sub(*it) >= WINDOW_SIZE);
+    /// `addresses` are those of the active lanes, or just one if all have the same.
+    pub fn add_request(&mut self, size: u32, addresses: &[u64]) {
         let mut room = [0; WARP_SIZE];
-        let count = addresses.iter().filter(is_global).zip(&mut room).map(|(address, slot)| *slot = *address).count();
+        let global = addresses.iter().filter(|address| !WINDOWS.contains(address));
+        let count = global.zip(&mut room).map(|(address, slot)| *slot = *address).count();
         let global = &mut room[..count];
         global.sort_unstable();
-        counts.global_requests += u64::from(count > 0);
+        self.global_requests += u64::from(count > 0);
         // An access is aligned to its size, so it lies in one sector.
-        counts.global_sectors += global.chunk_by(|a, b| a / SECTOR == b / SECTOR).count() as u64;
-        counts.ideal_sectors += (global.chunk_by(|a, b| a == b).count() as u64 * amount).div_ceil(SECTOR);
+        self.global_sectors += global.chunk_by(|a, b| a / SECTOR == b / SECTOR).count() as u64;
+        self.ideal_sectors += (global.chunk_by(|a, b| a == b).count() as u64 * u64::from(size)).div_ceil(SECTOR);
+    }
+}
+
+/// The word in which GCC's OpenMP code notes that a warp is in a `simd` loop. Elsewhere all its lanes do one lane's work.
+#[derive(Clone, Copy)]
+pub struct SimdFlag(&'static AtomicU32);
+
+impl SimdFlag {
+    pub const IN_LOOP: u32 = u32::MAX;
+    /// For any other code.
+    pub const ALWAYS: SimdFlag = {
+        static WORD: AtomicU32 = AtomicU32::new(SimdFlag::IN_LOOP);
+        SimdFlag(&WORD)
+    };
+
+    /// # Safety
+    /// The word is aligned, and outlives the flag.
+    pub unsafe fn at(word: *mut u8) -> SimdFlag {
+        // SAFETY: the caller's promise.
+        SimdFlag(unsafe { AtomicU32::from_ptr(word.cast()) })
     }
 
-    pub fn absorb(&mut self, other: Tally) {
-        other.into_counts().for_each(|(place, counts)| *self.0.entry(place).or_default() += counts);
+    pub fn address(self) -> u64 {
+        self.0.as_ptr() as u64
     }
 
-    pub fn into_counts(self) -> impl Iterator<Item = ((u32, u32), Counts)> {
-        self.0.into_iter()
+    pub fn working_lanes(self, active: u32) -> u32 {
+        if self.0.load(Relaxed) == Self::IN_LOOP { active } else { 1 }
+    }
+}
+
+/// A module's counts. Each thread gathers its own in an array, by the numbers that this gives the operations.
+#[derive(Default)]
+pub struct Tally(Mutex<Lines>);
+
+#[derive(Default)]
+struct Lines {
+    numbers: BTreeMap<Option<Line>, usize>,
+    /// For each counter, the number of its line.
+    of_counters: Vec<usize>,
+    /// For each kernel's item, by the lines' numbers.
+    counts: FxHashMap<usize, Vec<Counts>>,
+}
+
+impl Tally {
+    /// Numbers a new function's `Count` operations. Neighbours on one line share a counter.
+    pub fn number(&self, code: &mut Code, line_of: impl Fn(Origin) -> Option<Line>) {
+        let Lines { numbers, of_counters, .. } = &mut *self.0.lock().unwrap();
+        for (op, &origin) in code.ops.iter_mut().zip(&code.origins).filter(|(op, _)| matches!(op.kind, Kind::Count(_)))
+        {
+            let (next, has_room) = (numbers.len(), of_counters.len() < MAX_COUNTERS - 1);
+            let line = *numbers.entry(line_of(origin).filter(|_| has_room)).or_insert(next);
+            if of_counters.last() != Some(&line) {
+                of_counters.push(line);
+            }
+            op.sources[1] = Operand::constant(of_counters.len() as u64 - 1);
+        }
+    }
+
+    /// Leaves the thread's counters at zero.
+    pub fn absorb(&self, kernel: usize, counters: &mut [Counts]) {
+        let Lines { numbers, of_counters, counts } = &mut *self.0.lock().unwrap();
+        let counts = counts.entry(kernel).or_default();
+        counts.resize(numbers.len(), Counts::default());
+        of_counters.iter().zip(counters).for_each(|(&line, counter)| counts[line] += std::mem::take(counter));
+    }
+
+    /// The lines that a kernel has run since the last call.
+    pub fn take(&self, kernel: usize) -> Vec<(Option<Line>, Counts)> {
+        let mut lines = self.0.lock().unwrap();
+        let counts = lines.counts.remove(&kernel).unwrap_or_default();
+        let has_run = |number: usize| counts.get(number).filter(|counts| counts.warp_instructions > 0);
+        lines.numbers.iter().filter_map(|(line, &number)| has_run(number).map(|&it| (line.clone(), it))).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::code::Code;
-use crate::decode::{Resolve, decode, find_joins};
+use crate::decode::{Resolve, decode, find_joins, find_temporaries};
 use crate::limits::{IMAGE_BYTES, STATIC_SHARED_MEMORY};
 use crate::syntax::{Definition, Linkage, Parsed, PtxError, Space, Symbol, Unit};
 
@@ -207,6 +207,7 @@ impl Program {
         let symbol = self.symbol(item);
         let mut code = decode_symbol(&self.units[self.items[item].unit], symbol, &mut resolve, counts)?.ok()?;
         find_joins(&mut code, matches!(&symbol.definition, Definition::Function(function) if function.is_kernel));
+        find_temporaries(&mut code);
         Some(code)
     }
 

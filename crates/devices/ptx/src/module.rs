@@ -1,11 +1,10 @@
 //! A program that is loaded into a context: its variables exist, and its functions are decoded when first called.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use crate::code::{Code, Kind as OpKind, Op, Origin};
-use crate::counters::{self, Counts, Tally};
+use crate::counters::{self, Tally};
 use crate::error::Result;
 use crate::inspect::Line;
 use crate::jit;
@@ -23,8 +22,8 @@ pub struct Module {
     regions: Vec<Option<Arc<Region>>>,
     code: Vec<OnceLock<Option<(Code, jit::Compiled)>>>,
     linkage: jit::Linkage,
-    /// For each kernel's item, if the module counts.
-    tallies: Option<Mutex<BTreeMap<usize, Tally>>>,
+    /// If the module counts.
+    tally: Option<Tally>,
 }
 
 #[derive(Clone, Copy)]
@@ -50,8 +49,8 @@ impl Module {
         let code_start = NEXT_CODE.fetch_add(STRIDE * count as u64, Ordering::Relaxed);
         let code = std::iter::repeat_with(OnceLock::new).take(count).collect();
         let linkage = jit::Linkage::new(code_start, STRIDE, count);
-        let tallies = counters::is_on().then(Mutex::default);
-        let mut module = Module { program, code_start, regions: vec![None; count], code, linkage, tallies };
+        let tally = counters::is_on().then(Tally::default);
+        let mut module = Module { program, code_start, regions: vec![None; count], code, linkage, tally };
         for item in 0..count {
             if let Definition::Variable(variable) = &module.program.symbol(item).definition
                 && variable.space != Space::Shared
@@ -120,7 +119,8 @@ impl Module {
 
     pub fn callee(&self, item: usize) -> Option<Callee<'_>> {
         let decode = || {
-            let code = self.program.code(item, self.tallies.is_some(), |target| self.address_of(target))?;
+            let mut code = self.program.code(item, self.tally.is_some(), |target| self.address_of(target))?;
+            self.tally.iter().for_each(|tally| tally.number(&mut code, |origin| self.line(item, origin)));
             let compiled = jit::Compiled::new(&code);
             Some((code, compiled))
         };
@@ -128,19 +128,20 @@ impl Module {
         Some(Callee { module: self, item, code, compiled })
     }
 
-    pub fn add_counts(&self, kernel: usize, tally: Tally) {
-        if let Some(tallies) = &self.tallies {
-            tallies.lock().unwrap().entry(kernel).or_default().absorb(tally);
-        }
+    pub fn tally(&self) -> Option<&Tally> {
+        self.tally.as_ref()
     }
 
-    pub fn take_counts(&self, kernel: usize) -> BTreeMap<Option<Line>, Counts> {
-        let tally = self.tallies.as_ref().and_then(|tallies| tallies.lock().unwrap().remove(&kernel));
-        let mut lines = BTreeMap::<_, Counts>::new();
-        for ((item, op), counts) in tally.unwrap_or_default().into_counts() {
-            *lines.entry(self.callee(item as usize).and_then(|it| it.line(op as usize))).or_default() += counts;
-        }
-        lines
+    /// Where GCC's 32 `SimdFlag`s lie in shared memory, if the module counts.
+    pub fn simd_flags(&self) -> Option<u64> {
+        let item = self.tally().and_then(|_| self.program.find("__nvptx_uni"))?;
+        let Definition::Variable(variable) = &self.program.symbol(item).definition else { return None };
+        let offset = self.program.items[item].offset;
+        (variable.space == Space::Shared && variable.size == Some(32 * 4) && offset.is_multiple_of(4)).then_some(offset)
+    }
+
+    fn line(&self, item: usize, Origin { file, line, .. }: Origin) -> Option<Line> {
+        Some(Line { file: self.program.file(item, file).filter(|_| line != 0)?.into(), number: line })
     }
 
     pub fn callee_at(&self, address: u64) -> Option<Callee<'_>> {
@@ -186,7 +187,6 @@ impl<'a> Callee<'a> {
     }
 
     pub fn line(&self, op: usize) -> Option<Line> {
-        let Origin { file, line, .. } = self.code.origins[op];
-        Some(Line { file: self.module.program.file(self.item, file).filter(|_| line != 0)?.into(), number: line })
+        self.module.line(self.item, self.code.origins[op])
     }
 }

@@ -11,8 +11,21 @@ macro_rules! for_wide_vectors {
     };
 }
 
+#[inline]
 pub fn has_wide_vectors() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
+}
+
+/// Runs `work`, which is compiled a second time for wide vectors where it is inlined.
+#[inline(always)]
+pub fn with_widest_vectors<T>(work: impl FnOnce() -> T) -> T {
+    for_wide_vectors! {
+        fn wide<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+    }
+    // SAFETY: the processor has the instructions.
+    if has_wide_vectors() { unsafe { wide(work) } } else { work() }
 }
 
 /// Gives this thread IEEE arithmetic while it lives: a program built with `-ffast-math` or `-ffpe-trap` flushes or

@@ -6,6 +6,7 @@ mod joins;
 mod modifiers;
 mod operand;
 mod scope;
+mod temporaries;
 
 use self::operand::Argument;
 use self::scope::{Binding, BlockId, Scopes};
@@ -16,6 +17,7 @@ use crate::syntax::{self, Function, Lexer, Parsed, Position, PtxError, Space, To
 
 pub use joins::find_joins;
 pub use modifiers::Modifiers;
+pub use temporaries::find_temporaries;
 
 const MAX_NESTING: usize = 256;
 
@@ -113,7 +115,7 @@ impl<'a> Decoder<'a> {
 
     fn emit(&mut self, kind: Kind, destination: Reg, detail: u32, sources: &[Operand]) {
         let sources = std::array::from_fn(|index| sources.get(index).copied().unwrap_or_default());
-        self.code.ops.push(Op { kind, destination, detail, sources });
+        self.code.ops.push(Op { kind, destination, is_temporary: false, detail, sources });
         self.code.origins.push(self.origin);
     }
 

@@ -78,8 +78,9 @@ entries! {
     /// Gives what each line has done in this kernel's finished launches since the last call.
     fn ferryPtxTakeCounts(function: Handle, sink: Option<&CountSink>) {
         let (Kernel { module, item, .. }, sink) = (KERNELS.get(function)?, sink.ok_or(Error::InvalidValue)?);
+        let lines = module.tally().map(|tally| tally.take(item)).unwrap_or_default();
         // SAFETY: the sink is this call's.
-        module.take_counts(item).iter().for_each(|(line, counts)| unsafe { sink.give(line.as_ref(), counts) });
+        lines.iter().for_each(|(line, counts)| unsafe { sink.give(line.as_ref(), counts) });
         Ok(())
     }
 

@@ -96,9 +96,10 @@ entries! {
         let observer = super::inspect::take_observer();
         let stack_limit = context.stack_limit.load(std::sync::atomic::Ordering::Relaxed);
         let soft_stacks = module.soft_stacks(kernel, &arguments);
+        let simd_flags = soft_stacks.and_then(|_| module.simd_flags());
         let launch = Launch {
-            context, module, kernel, modules, stack_limit, soft_stacks, grid, block, dynamic_shared_size, arguments,
-            output, observer,
+            context, module, kernel, modules, stack_limit, soft_stacks, simd_flags, grid, block, dynamic_shared_size,
+            arguments, output, observer,
         };
         current.enqueue(&stream, move || launch.run()).map(drop)
     }

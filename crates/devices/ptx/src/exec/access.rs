@@ -430,7 +430,7 @@ impl Memory<'_, '_> {
     fn load_lanes(&mut self, registers: &mut Registers, op: &Op, ty: Type, site: usize) -> Step {
         let access = Access { intent: Intent::Read, size: ty.size(), align: op.detail, site };
         let (first, active) = (registers.first(op.sources[0]), registers.active);
-        if registers.uniform(op.sources[0]).is_some() && !is_local(first) {
+        if active.is_power_of_two() || registers.uniform(op.sources[0]).is_some() && !is_local(first) {
             registers.set(op.destination, self.locate(first, access, active.trailing_zeros() as usize)?.read(ty));
             return Ok(());
         }

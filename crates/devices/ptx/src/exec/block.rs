@@ -59,8 +59,9 @@ impl<'a> Block<'a> {
     pub fn new(launch: &'a Launch, scratch: &mut Scratch) -> Step<Block<'a>> {
         let shared =
             Storage::fresh(launch.shared_size()).or_else(|error| fault(error, None, "for a block's shared memory"))?;
-        let warps =
-            (0..launch.threads().div_ceil(WARP_THREADS)).map(|index| Warp::new(launch, index, scratch)).collect();
+        let warps = (0..launch.threads().div_ceil(WARP_THREADS))
+            .map(|index| Warp::new(launch, index, &shared, scratch))
+            .collect();
         let scheduler = Scheduler {
             warps,
             arrivals: [Arrival::Wait; 32],

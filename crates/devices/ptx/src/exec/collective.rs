@@ -31,6 +31,14 @@ pub fn shuffle(registers: &mut Registers, op: &Op, mode: Shuffle) {
             return registers.set(op.destination, value);
         }
     }
+    if let (SINK, Shuffle::Down | Shuffle::Butterfly, u32::MAX) = (op.detail, mode, registers.active)
+        && let [Some(distance), Some(WHOLE_WARP)] = [operand, bounds].map(|source| registers.uniform(source))
+    {
+        // A step of a reduction.
+        let values = registers.spread(value);
+        let moved = |lane| values[source_lane(mode, lane, distance, WHOLE_WARP).unwrap_or(lane) % WARP_SIZE];
+        return registers.set_alike(op.destination, &std::array::from_fn(moved));
+    }
     let [values, operands, bounds] = op.sources.map(|source| registers.spread(source));
     let (mut results, mut in_range) = ([0; WARP_SIZE], [0; WARP_SIZE]);
     for lane in members(registers.active) {

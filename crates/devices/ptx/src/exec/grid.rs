@@ -14,6 +14,7 @@ use super::{Step, fault, printf};
 use crate::context::Context;
 use crate::error::Error;
 use crate::inspect::Observer;
+use crate::jit::Workspace;
 use crate::limits;
 use crate::module::{Callee, Module};
 
@@ -30,6 +31,8 @@ pub struct Launch {
     pub stack_limit: u64,
     /// For an OpenMP kernel of GCC's: where its threads' stacks start, and the size of each.
     pub soft_stacks: Option<(u64, u64)>,
+    /// For such a kernel, if it counts: where its threads' `SimdFlag`s are in shared memory.
+    pub simd_flags: Option<u64>,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared_size: u32,
@@ -94,14 +97,28 @@ impl Launch {
 }
 
 impl<'a> Grid<'a> {
-    /// Runs blocks until no more is waiting. A thread that pauses one takes one, so none is left behind.
+    /// One thread's part in the launch.
     fn work<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Step {
         let _ieee = sys::arch::float::IeeeArithmetic::begin();
-        let (mut scratch, mut finished, mut last_added) = (Scratch::new(), None, Instant::now());
+        let (mut scratch, tally) = (Scratch::new(), self.launch.module.tally());
+        if tally.is_some() {
+            let Some(workspace) = Workspace::take() else { return fault(Error::OutOfMemory, None, "for the counters") };
+            scratch.workspace = Some(workspace);
+        }
+        let outcome = self.run_blocks(scope, &mut scratch);
+        if let Some((tally, workspace)) = tally.zip(scratch.workspace.as_mut()) {
+            tally.absorb(self.launch.kernel, workspace.counts());
+        }
+        outcome
+    }
+
+    /// Runs blocks until no more is waiting. A thread that pauses one takes one, so none is left behind.
+    fn run_blocks<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, scratch: &mut Scratch) -> Step {
+        let (mut finished, mut last_added) = (None, Instant::now());
         while self.launch.context.health().is_ok() {
-            let Some(mut block) = self.next_block(&mut finished, &mut scratch)? else { break };
+            let Some(mut block) = self.next_block(&mut finished, scratch)? else { break };
             let wants_help = self.queue.lock().unwrap().wants_help();
-            let progress = block.run_slice(&mut scratch, wants_help.then_some(last_added + WORTH_A_THREAD))?;
+            let progress = block.run_slice(scratch, wants_help.then_some(last_added + WORTH_A_THREAD))?;
 
             let mut queue = self.queue.lock().unwrap();
             let adds_thread = queue.wants_help() && last_added.elapsed() > WORTH_A_THREAD;
@@ -125,7 +142,6 @@ impl<'a> Grid<'a> {
                 std::thread::yield_now();
             }
         }
-        self.launch.module.add_counts(self.launch.kernel, std::mem::take(&mut scratch.tally));
         Ok(())
     }
 

@@ -2,10 +2,11 @@
 //!
 //! That is the common case: outside `simd` loops, GCC's OpenMP code runs one thread on all of a warp's lanes.
 
+use sys::arch::float::with_widest_vectors;
+
 use super::members;
 use crate::arithmetic::Scalar;
 use crate::code::{Op, Operand, Reg};
-use crate::counters::Tally;
 use crate::jit::Workspace;
 use crate::jit::ledger::Ledger;
 use crate::limits::WARP_SIZE;
@@ -67,13 +68,12 @@ impl Slot {
     }
 }
 
-/// One thread's room for the inputs and the result of one operation, for compiled code, and for its counts.
+/// One thread's room for the inputs and the result of one operation, and for compiled code.
 pub struct Scratch {
     inputs: [Lanes; 3],
     result: Box<Lanes>,
     pub workspace: Option<Workspace>,
     pub ledger: Ledger,
-    pub tally: Tally,
 }
 
 impl Scratch {
@@ -83,7 +83,6 @@ impl Scratch {
             result: Box::new([0; WARP_SIZE]),
             workspace: None,
             ledger: Ledger::new(),
-            tally: Tally::default(),
         }
     }
 }
@@ -149,7 +148,16 @@ impl Registers<'_> {
     pub fn holding(&self, predicate: Operand) -> u32 {
         #[inline(never)]
         fn mask(lanes: &Lanes) -> u32 {
-            lanes.iter().enumerate().fold(0, |mask, (lane, &value)| mask | ((value as u32 & 1) << lane))
+            with_widest_vectors(
+                #[inline(always)]
+                || {
+                    let mut mask = 0;
+                    for (lane, value) in lanes.iter().enumerate() {
+                        mask |= (value & 1) << lane;
+                    }
+                    mask as u32
+                },
+            )
         }
         let slot = &self.slots[predicate.reg as usize];
         self.active & slot.lanes().map_or((slot.value.wrapping_add(predicate.constant) as u32 & 1).wrapping_neg(), mask)
@@ -164,8 +172,7 @@ impl Registers<'_> {
     fn set_active(&mut self, reg: Reg, value: u64) {
         let slot = &mut self.slots[reg as usize];
         if slot.varying || slot.value != value {
-            let lanes = slot.lanes_mut();
-            members(self.active).for_each(|lane| lanes[lane] = value);
+            blend_from(slot.lanes_mut(), |_| value, self.active);
         }
     }
 
@@ -192,6 +199,9 @@ impl Registers<'_> {
     }
 
     pub fn compute_each_lane(&mut self, op: &Op, scalar: Scalar) {
+        if self.active.is_power_of_two() {
+            return self.set(op.destination, scalar(op.sources.map(|source| self.first(source)), op.detail));
+        }
         if let [Some(a), Some(b), Some(c)] = op.sources.map(|source| self.uniform(source)) {
             return self.set(op.destination, scalar([a, b, c], op.detail));
         }
@@ -238,11 +248,7 @@ impl Registers<'_> {
     pub fn commit(&mut self, reg: Reg) {
         let (slot, result) = (&mut self.slots[reg as usize], &mut self.scratch.result);
         if !self.whole {
-            // Whichever lanes are fewer are the ones that move.
-            if self.active.count_ones() < WARP_SIZE as u32 / 2 {
-                return blend(slot.lanes_mut(), result, self.active);
-            }
-            blend(result, slot.lanes_mut(), !self.active);
+            return blend(slot.lanes_mut(), result, self.active);
         }
         slot.varying = true;
         std::mem::swap(slot.lanes.get_or_insert_with(|| Box::new([0; WARP_SIZE])), result);
@@ -250,5 +256,21 @@ impl Registers<'_> {
 }
 
 fn blend(lanes: &mut Lanes, values: &Lanes, mask: u32) {
-    members(mask).for_each(|lane| lanes[lane] = values[lane]);
+    blend_from(lanes, |lane| values[lane], mask);
+}
+
+#[inline(always)]
+fn blend_from(lanes: &mut Lanes, value: impl Fn(usize) -> u64, mask: u32) {
+    if mask.is_power_of_two() {
+        return members(mask).for_each(|lane| lanes[lane] = value(lane));
+    }
+    with_widest_vectors(
+        #[inline(always)]
+        || {
+            for (lane, old) in lanes.iter_mut().enumerate() {
+                let is_taken = (u64::from(mask) >> lane & 1).wrapping_neg();
+                *old = *old & !is_taken | value(lane) & is_taken;
+            }
+        },
+    )
 }

@@ -8,6 +8,7 @@ use super::access::Memory;
 use super::registers::{Registers, Slot};
 use super::{Launch, Step, collective, members};
 use crate::code::{Counter, Kind, Op, Operand, Special};
+use crate::counters::SimdFlag;
 use crate::limits::{WARP_SIZE, multiprocessors};
 
 /// What a poll costs, in taken branches.
@@ -30,6 +31,7 @@ pub struct WarpId {
     /// Its threads differ only in `%tid.x`.
     pub is_one_row: bool,
     pub stack_floor: u64,
+    pub simd_flag: SimdFlag,
 }
 
 /// Runs from `pc` until the path's `join`, the end of the budget, or an operation that is not for this loop.
@@ -46,11 +48,13 @@ pub fn run<'a>(
 ) -> Step<Option<&'a Op>> {
     let (mut at, join) = (*pc as usize, join as usize);
     let item = memory.call_stack.innermost().item;
+    let is_whole = registers.whole;
     let result = loop {
         if at == join {
             break Ok(None);
         }
         let op = &ops[at];
+        registers.whole = is_whole | op.is_temporary;
         macro_rules! checked {
             ($step:expr) => {
                 if let Err(fault) = $step {
@@ -83,7 +87,7 @@ pub fn run<'a>(
             Kind::Converge if registers.whole => {}
             Kind::Shuffle(mode) => collective::shuffle(registers, op, mode),
             Kind::Vote(mode) => collective::vote(registers, op, mode),
-            Kind::Count(counter) => count(registers, op, counter, (item as u32, at as u32)),
+            Kind::Count(counter) => count(registers, op, counter, identity),
             Kind::Fence => {
                 fence(Ordering::SeqCst);
                 memory.view.refresh();
@@ -108,7 +112,7 @@ pub fn run<'a>(
         }
         at += 1;
     };
-    *pc = at as u32;
+    (*pc, registers.whole) = (at as u32, is_whole);
     result
 }
 
@@ -120,13 +124,18 @@ pub fn taking(registers: &Registers, op: &Op, when: bool) -> u32 {
 }
 
 #[inline(never)]
-fn count(registers: &mut Registers, op: &Op, counter: Counter, place: (u32, u32)) {
+fn count(registers: &mut Registers, op: &Op, counter: Counter, identity: &WarpId) {
     let (mut addresses, lanes) = ([0; WARP_SIZE], registers.active.count_ones());
     let count = if registers.uniform(op.sources[0]).is_some() { 1 } else { lanes as usize };
     for (address, lane) in addresses[..count].iter_mut().zip(members(registers.active)) {
         *address = registers.lane(op.sources[0], lane);
     }
-    registers.scratch.tally.count(place, op, counter, lanes, &addresses[..count]);
+    let workspace = registers.scratch.workspace.as_mut().expect("a thread that counts has one");
+    let counts = &mut workspace.counts()[op.sources[1].constant as usize];
+    match counter {
+        Counter::Instructions => counts.add_instructions(op.detail, identity.simd_flag.working_lanes(lanes)),
+        Counter::Request => counts.add_request(op.detail, &addresses[..count]),
+    }
 }
 
 #[inline(never)]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use fixedbitset::FixedBitSet;
 
 use crate::arithmetic::Opcode;
-use crate::code::{Code, Kind, NO_JOIN, Op, Operand, RESULT, Reg, ZERO};
+use crate::code::{Code, Kind, Op, Operand, RESULT, Reg, ZERO};
 use crate::syntax::Type;
 
 pub struct Flow {
@@ -22,22 +22,9 @@ pub struct Flow {
 
 impl Flow {
     pub fn of(code: &Code) -> Flow {
-        let (mut starts, mut loops_to_start) = (vec![0], false);
-        for (next, op) in (1..).zip(&code.ops) {
-            if let Kind::Branch { target, .. } | Kind::Jump { target } = op.kind {
-                starts.push(target);
-                loops_to_start |= target == 0;
-            }
-            if matches!(op.kind, Kind::Branch { .. }) && op.detail != NO_JOIN {
-                starts.push(op.detail);
-            }
-            if !matches!(op.kind, Kind::Compute(_) | Kind::Load(_) | Kind::Store(_) | Kind::Special(_) | Kind::Count(_))
-            {
-                starts.push(next);
-            }
-        }
-        starts.sort_unstable();
-        starts.dedup();
+        let starts = code.block_starts();
+        let loops_to_start =
+            code.ops.iter().any(|op| matches!(op.kind, Kind::Branch { target: 0, .. } | Kind::Jump { target: 0 }));
         let has_result = code.ops.iter().any(|op| op.destination == RESULT);
         let mut flow = Flow { starts, live: Vec::new(), types: Vec::new(), has_result, loops_to_start };
         flow.types = flow.infer_types(code);

@@ -35,7 +35,8 @@ impl Shape {
         let stride = first as i64 >> unused;
         // Any two numbers have a stride. Among so few lanes, only that of an array's neighbours is likely to come again.
         let is_chance = values.len() < 4 && stride.unsigned_abs() > 8;
-        if is_chance || steps.fold(0, |differences, step| differences | (step ^ first)) != 0 {
+        let is_even = || steps.fold(0, |differences, step| differences | (step ^ first)) == 0;
+        if is_chance || stride.unsigned_abs() > MAX_STRIDE || !is_even() {
             return Shape::Varying;
         }
         Shape::with_stride(stride)

@@ -108,7 +108,7 @@ impl Version {
     /// The spans in the workspace's cache, and those from `resolve`, stay alive until it returns.
     pub unsafe fn run(
         &self,
-        registers: &mut Registers,
+        registers: &Registers,
         workspace: &mut Workspace,
         depth: usize,
         resolve: Resolver,
@@ -127,7 +127,7 @@ impl Version {
         }
         let (code, _) = self.code.as_ref().expect("the caller has checked");
         // SAFETY: the caller's promise. The exit belongs to this version.
-        unsafe { Exit::at(workspace.run(code.as_ptr(), depth, resolve, &mut registers.scratch.tally)) }
+        unsafe { Exit::at(workspace.run(code.as_ptr(), depth, resolve)) }
     }
 }
 
@@ -152,21 +152,25 @@ impl Exit {
     pub fn restore(&self, frame: &[u64], registers: &mut Registers) {
         let active = registers.active;
         for &Binding { reg, shape, word } in &self.outputs {
-            let mut values: Lanes = match shape {
+            let (affine, mut spread): (Lanes, Lanes);
+            let mut values = match shape {
                 Shape::Affine(0) => {
                     registers.set(reg, frame[word]);
                     continue;
                 }
                 Shape::Affine(stride) => {
-                    std::array::from_fn(|lane| frame[word].wrapping_add_signed(i64::from(stride) * lane as i64))
+                    affine =
+                        std::array::from_fn(|lane| frame[word].wrapping_add_signed(i64::from(stride) * lane as i64));
+                    &affine
                 }
-                Shape::Varying => std::array::from_fn(|lane| frame[word + lane]),
+                Shape::Varying => frame[word..].first_chunk().expect("an array lies inside its frame"),
             };
             if active & active.wrapping_add(1) != 0 {
-                let packed = values;
-                members(active).zip(packed).for_each(|(lane, value)| values[lane] = value);
+                spread = [0; WARP_SIZE];
+                members(active).zip(values).for_each(|(lane, &value)| spread[lane] = value);
+                values = &spread;
             }
-            registers.set_alike(reg, &values);
+            registers.set_alike(reg, values);
         }
     }
 }

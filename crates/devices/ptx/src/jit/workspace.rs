@@ -8,8 +8,7 @@ use std::sync::Mutex;
 
 use memmap2::{MmapMut, MmapOptions};
 
-use crate::code::{Kind, Op};
-use crate::counters::Tally;
+use crate::counters::{Counts, MAX_COUNTERS};
 use crate::exec::Lanes;
 
 /// Not a multiple of the page size, so that frames do not compete for the same cache sets.
@@ -18,8 +17,6 @@ pub const FRAME_BYTES: usize = (256 << 10) + 704;
 pub const MAX_DEPTH: usize = 32;
 /// For all of a module's versions together.
 pub const MAX_SITES: u32 = 1 << 20;
-/// No stride is this large.
-pub const IN_ARRAY: i64 = i64::MAX;
 
 /// Device addresses whose bytes lie together on the host.
 #[derive(Clone, Copy)]
@@ -68,6 +65,8 @@ pub struct State {
     pub grid_size: [u64; 3],
     pub warp: u64,
     pub stack_floor: u64,
+    /// The address of the warp's `SimdFlag`.
+    pub simd_flag: u64,
     /// For `refill`: the site whose check has failed, and the first and the last lane's address.
     pub missed_site: *const Site,
     pub missed_addresses: [u64; 2],
@@ -81,12 +80,12 @@ pub struct State {
 }
 
 pub const CACHE_OFFSET: usize = size_of::<State>().next_multiple_of(64);
-const FRAMES_OFFSET: usize = CACHE_OFFSET + MAX_SITES as usize * size_of::<CacheEntry>();
+pub const COUNTS_OFFSET: usize = CACHE_OFFSET + MAX_SITES as usize * size_of::<CacheEntry>();
+const FRAMES_OFFSET: usize = COUNTS_OFFSET + MAX_COUNTERS * size_of::<Counts>();
 
 /// What the functions that compiled code calls work with.
 struct Services<'a, 'b> {
     resolve: Resolver<'b>,
-    tally: &'a mut Tally,
     filled: &'a mut Vec<u32>,
 }
 
@@ -118,29 +117,7 @@ pub unsafe extern "C" fn refill(state: *mut State) {
     }
 }
 
-/// Compiled code calls this for a `Count` operation, with its function's item in the upper half of `place`. The
-/// addresses are the active lanes' words at `first` if `stride` is `IN_ARRAY`, and else affine.
-///
-/// # Safety
-/// `state` is that of a workspace inside [`Workspace::run`], and an array has a word for each lane.
-pub unsafe extern "C" fn count(state: &State, op: &Op, place: u64, first: u64, stride: i64) {
-    let (Kind::Count(counter), lanes) = (op.kind, state.lane_count as usize) else { return };
-    let affine: Lanes;
-    let addresses = match stride {
-        0 => &[first][..],
-        // SAFETY: the caller's promise.
-        IN_ARRAY => unsafe { std::slice::from_raw_parts(first as *const u64, lanes) },
-        _ => {
-            affine = std::array::from_fn(|lane| first.wrapping_add_signed(stride * lane as i64));
-            &affine[..lanes]
-        }
-    };
-    // SAFETY: `run` has set the pointer.
-    let tally = unsafe { &mut *(*(state.services as *mut Services)).tally };
-    tally.count(((place >> 32) as u32, place as u32), op, counter, lanes as u32, addresses);
-}
-
-/// One thread's state, cache and frames. Only the pages that are used take memory.
+/// One thread's state, cache, counters and frames. Only the pages that are used take memory.
 pub struct Workspace {
     memory: MmapMut,
     /// The cache entries that are not empty.
@@ -179,6 +156,11 @@ impl Workspace {
         unsafe { &mut *self.memory.as_mut_ptr().cast() }
     }
 
+    pub fn counts(&mut self) -> &mut [Counts] {
+        // SAFETY: this part of the mapping is aligned to a word, and any bytes will do.
+        unsafe { std::slice::from_raw_parts_mut(self.memory[COUNTS_OFFSET..].as_mut_ptr().cast(), MAX_COUNTERS) }
+    }
+
     pub fn frame(&mut self, depth: usize) -> &mut [u64] {
         let bytes = &mut self.memory[FRAMES_OFFSET + depth * FRAME_BYTES..][..FRAME_BYTES];
         // SAFETY: the offsets are multiples of a word.
@@ -189,8 +171,8 @@ impl Workspace {
     ///
     /// # Safety
     /// As for [`super::Version::run`].
-    pub(super) unsafe fn run(&mut self, code: *const u8, depth: usize, resolve: Resolver, tally: &mut Tally) -> usize {
-        let mut services = Services { resolve, tally, filled: &mut self.filled };
+    pub(super) unsafe fn run(&mut self, code: *const u8, depth: usize, resolve: Resolver) -> usize {
+        let mut services = Services { resolve, filled: &mut self.filled };
         let state = self.memory.as_mut_ptr().cast::<State>();
         // SAFETY: the frames lie in the mapping, and all versions have this signature.
         unsafe {

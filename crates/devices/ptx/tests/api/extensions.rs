@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::cuda::*;
 
-/// For each line: warp and thread instructions, requests, sectors, and the fewest sectors possible.
+/// For each line: warp and lane instructions, requests, sectors, and the fewest sectors possible.
 pub type Lines = BTreeMap<u32, [u64; 5]>;
 
 #[repr(C)]

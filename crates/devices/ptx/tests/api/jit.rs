@@ -197,6 +197,30 @@ fn work_that_is_handed_back_halfway_is_not_done_twice() {
     });
 }
 
+/// All lanes load before any stores, however near the two accesses are.
+#[test]
+fn a_store_does_not_overtake_the_loads_of_later_lanes() {
+    assert_modes_agree("jit::a_store_does_not_overtake_the_loads_of_later_lanes", || {
+        let _gpu = Gpu::new();
+        let words: Vec<u64> = (0..256u64).map(|index| index.wrapping_mul(0x9e37_79b9_7f4a_7c15)).collect();
+        for (load, store) in [(8, 8), (4, 4), (4, 8), (8, 4)] {
+            for distance in [-264, -256, -248, -128, -120, -16, -8, 0, 8, 16, 120, 128, 248, 256] {
+                let body = format!(
+                    "mad.wide.u32 %d0, %t, {load}, %out; mad.wide.u32 %d1, %t, {store}, %out; mov.u32 %r0, 0;
+                    next: ld.u{} %d2, [%d0+512]; add.u64 %d2, %d2, 3; st.u{} [%d1+{}], %d2;
+                    add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 3; @%p0 bra next;",
+                    8 * load,
+                    8 * store,
+                    512 + distance
+                );
+                let out = upload(&words);
+                ok(launch(kernel("", &body), [1, 32], 0, [out, 0]));
+                println!("case {load} {store} {distance} {:x}", xxh3_64(&read(out, size_of_val(&words[..]))));
+            }
+        }
+    });
+}
+
 #[test]
 fn the_last_lane_of_an_affine_access_is_checked_too() {
     assert_modes_agree("jit::the_last_lane_of_an_affine_access_is_checked_too", || {

@@ -58,7 +58,7 @@ impl Warp<'_> {
         };
         // SAFETY: the version was found for this path and these registers. The view holds every span that it has
         // given and not reported as outdated, and lets go of none while it gives more.
-        let mut exit = unsafe { version.run(&mut registers!(self, scratch), &mut workspace, depth, resolve) };
+        let mut exit = unsafe { version.run(&registers!(self, scratch), &mut workspace, depth, resolve) };
         let spent = fuel - workspace.state().fuel;
         // Entering takes about as long as a branch, and a turn must end even if nothing else counts.
         budget.left -= 1 + (spent / FUEL_PER_BRANCH) as i32;
@@ -92,7 +92,7 @@ impl Warp<'_> {
         (state.local_rows, state.local_top) = (self.local.rows_address(), self.local.top);
         (state.block_size, state.grid_size) = (self.launch.block.map(u64::from), self.launch.grid.map(u64::from));
         (state.block, state.warp) = (self.identity.block, self.identity.warp.into());
-        state.stack_floor = self.identity.stack_floor;
+        (state.stack_floor, state.simd_flag) = (self.identity.stack_floor, self.identity.simd_flag.address());
         let count = if layout.is_contiguous && layout.is_one_row { 1 } else { usize::MAX };
         for (index, lane) in members(active).enumerate().take(count) {
             state.lane[index] = lane as u64;

@@ -9,8 +9,10 @@ use super::registers::{Lanes, Registers, Scratch, Slot};
 use super::step::{self, Budget, WarpId};
 use super::{Fault, Launch, Step, builtins, coordinates, fault, fault_at, members};
 use crate::code::{Arrival, FIRST_PARAMETER, Kind, LOCAL_BASE, NO_JOIN, Op, Operand, RESULT, SINK, ZERO};
+use crate::counters::SimdFlag;
 use crate::error::Error;
 use crate::limits::{REGISTERS_PER_WARP, WARP_SIZE};
+use crate::memory::Storage;
 use crate::module::{self, Callee};
 
 /// How many calls a fault's message lists.
@@ -97,18 +99,25 @@ macro_rules! registers {
 mod compiled;
 
 impl<'a> Warp<'a> {
-    pub fn new(launch: &'a Launch, index: u32, scratch: &mut Scratch) -> Warp<'a> {
+    pub fn new(launch: &'a Launch, index: u32, shared: &Storage, scratch: &mut Scratch) -> Warp<'a> {
         let mut thread: [Slot; 3] = Default::default();
         let mut registers = Registers { slots: &mut thread, scratch, active: u32::MAX, whole: true };
-        let threads: [_; WARP_SIZE] =
-            std::array::from_fn(|lane| coordinates((index as usize * WARP_SIZE + lane) as u64, launch.block));
+        let first = index as usize * WARP_SIZE;
+        let [x, y, z] = coordinates(first as u64, launch.block);
+        let threads: [_; WARP_SIZE] = std::array::from_fn(|lane| match x + lane as u64 {
+            x if x < launch.block[0].into() => [x, y, z],
+            _ => coordinates((first + lane) as u64, launch.block),
+        });
         for axis in 0..3 {
             let lanes: Lanes = threads.map(|thread| thread[axis]);
             registers.set_alike(axis as u32, &lanes);
         }
         let last = launch.threads() as usize - 1 - index as usize * WARP_SIZE;
         let is_one_row = threads[0][1..] == threads[last.min(WARP_SIZE - 1)][1..];
-        let identity = WarpId { block: [0; 3], warp: index, thread, is_one_row, stack_floor: 0 };
+        let flag = launch.simd_flags.filter(|_| y < WARP_SIZE as u64).map(|flags| flags as usize + 4 * y as usize);
+        // SAFETY: the flags are 32 aligned words of the shared memory, which the block keeps as long as its warps.
+        let simd_flag = flag.map_or(SimdFlag::ALWAYS, |offset| unsafe { SimdFlag::at(shared.as_ptr().add(offset)) });
+        let identity = WarpId { block: [0; 3], warp: index, thread, is_one_row, stack_floor: 0, simd_flag };
         let (slots, frames, paths, parked, local) = Default::default();
         Warp { launch, identity, live: 0, slots, frames, paths, parked, local, is_fresh_from_barrier: false }
     }

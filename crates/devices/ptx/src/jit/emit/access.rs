@@ -69,7 +69,54 @@ impl Emitter<'_> {
     pub(super) fn store(&mut self, pc: u32, end: u32, ty: Type) {
         match (self.address(pc, end), self.operand(self.source.op(pc).sources[1])) {
             (Address::Checked(host, 0), Held::Affine(value, 0)) => self.write_memory(host, ty, value),
-            (address, value) => _ = self.add_node(Node::Store(address, ty, value)),
+            (address, value) => {
+                if let (Address::Checked(host, _), false) = (address, self.source.is_local[pc as usize]) {
+                    self.guard_against_overtaking(host, ty);
+                }
+                self.add_node(Node::Store(address, ty, value));
+            }
+        }
+    }
+
+    /// Whether a store may be part of the loop that computes its value, so that one lane stores before the next loads.
+    /// It must have been checked by then, and must not cost the loop its vectors.
+    pub(super) fn can_join_loop(&self, pc: u32, ty: Type) -> bool {
+        let (op, nodes, key) = (self.source.op(pc), &self.segment.nodes, self.source.key);
+        let is_dense = |node: &Node| match *node {
+            Node::Load(address, ty, _) => matches!(address, Address::Checked(_, stride) if stride == ty.size().into()),
+            _ => true,
+        };
+        let is_safe = match (self.source.is_local[pc as usize], self.shape_of(op.sources[0])) {
+            // No lane sees another's local memory.
+            (true, shape) => {
+                (shape, key.layout.lane()) == (UNIFORM, Shape::Affine(1)) && !nodes.iter().any(Node::can_fail)
+            }
+            (false, shape) => {
+                let size = u32::from(ty.size());
+                (shape, op.detail, key.is_fallback) == (Shape::Affine(size as i32), size, false)
+                    && nodes.iter().all(is_dense)
+            }
+        };
+        is_safe && (ty == Type::U64 || nodes.len() < 2 || !nodes.iter().all(|node| self.has_vector_form(node)))
+    }
+
+    /// Guards that no lane stores what a later one has yet to load. All these accesses are dense.
+    fn guard_against_overtaking(&mut self, store: Value, ty: Type) {
+        let loads = self.segment.nodes.iter().filter_map(|node| match *node {
+            Node::Load(Address::Checked(host, stride), ..) => Some((host, i64::from(stride))),
+            _ => None,
+        });
+        let size = i64::from(ty.size());
+        for (load, load_size) in loads.collect::<Vec<_>>() {
+            let lanes = self.state_field(offset_of!(State, lane_count));
+            // A store that is no wider than the load stays behind it, if it starts there or below.
+            let below = self.builder.ins().imul_imm_s(lanes, if size > load_size { size } else { 0 });
+            let above = self.builder.ins().imul_imm_s(lanes, load_size);
+            let (distance, width) = (self.builder.ins().isub(store, load), self.builder.ins().iadd(below, above));
+            let distance = self.builder.ins().iadd(distance, below);
+            let [distance, width] = [distance, width].map(|it| self.builder.ins().iadd_imm_s(it, -1));
+            let is_clear = self.builder.ins().icmp(IntCC::UnsignedGreaterThanOrEqual, distance, width);
+            self.restart_unless(is_clear, Reason::GuardFailed);
         }
     }
 

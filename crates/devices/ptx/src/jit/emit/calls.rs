@@ -1,4 +1,4 @@
-//! What compiled code takes from outside its function: other functions, special registers and the counters.
+//! What compiled code takes from outside its function: other functions and special registers.
 
 use std::mem::offset_of;
 
@@ -9,12 +9,12 @@ use fixedbitset::FixedBitSet;
 
 use super::lanes::Node;
 use super::{Emitter, Held, MEMORY, WORD};
-use crate::code::{FIRST_PARAMETER, RESULT, Special, ZERO};
+use crate::code::{FIRST_PARAMETER, RESULT, Special};
 use crate::jit::MAX_CALLEE_REGISTERS;
 use crate::jit::ledger::FRAME_WORK;
 use crate::jit::shape::{Layout, Shape};
 use crate::jit::version::Reason;
-use crate::jit::workspace::{self, FRAME_BYTES, IN_ARRAY, State};
+use crate::jit::workspace::{FRAME_BYTES, State};
 use crate::limits::WARP_SIZE;
 use crate::syntax::Type;
 
@@ -35,26 +35,6 @@ impl Emitter<'_> {
             Shape::Affine(stride) => Held::Affine(self.state_field(offset).into(), stride),
             Shape::Varying => self.add_node(Node::Copy(Held::Array(self.state, offset, Type::U64))),
         }
-    }
-
-    /// It ends its segment, because it must not be run again.
-    pub(super) fn count(&mut self, pc: u32, live: &FixedBitSet) {
-        self.run_lanes(live, None);
-        let op = self.source.op(pc);
-        let (first, stride) = match self.operand(op.sources[0]) {
-            Held::Affine(first, stride) => (self.read_as(first, Type::U64), stride.into()),
-            varying => {
-                // No value lives in this register's array.
-                let word = self.array_of(ZERO);
-                self.spill(varying, word);
-                (self.builder.ins().iadd_imm_u(self.frame, (word * WORD) as i64), IN_ARRAY)
-            }
-        };
-        let place = (self.function.item << 32) + pc as usize;
-        let [callee, op, place] =
-            [workspace::count as *const () as usize, &raw const *op as usize, place].map(|it| self.word(it));
-        let stride = self.word(stride);
-        self.call_at(None, callee, &[self.state, op, place, first, stride], 0);
     }
 
     /// Calls the callee's compiled code, if it has any and there is a frame for it.

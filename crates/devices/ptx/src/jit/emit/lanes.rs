@@ -37,7 +37,7 @@ impl Node {
         inputs.into_iter().flatten()
     }
 
-    fn can_fail(&self) -> bool {
+    pub(super) fn can_fail(&self) -> bool {
         matches!(self, Node::Load(address, ..) | Node::Store(address, ..) if address.unchecked().is_some())
     }
 }
@@ -61,6 +61,7 @@ impl Emitter<'_> {
     pub(super) fn run_lanes(&mut self, live: &FixedBitSet, vote: Option<Held>) -> Option<Value> {
         let nodes = std::mem::take(&mut self.segment.nodes);
         if nodes.is_empty() && vote.is_none() {
+            self.add_counts();
             return None;
         }
         let can_fail = nodes.iter().any(Node::can_fail);
@@ -79,6 +80,7 @@ impl Emitter<'_> {
         }
         let votes = self.lane_loop(&nodes, &outputs, vote);
         self.lane_loop(&[], &moves, None);
+        self.add_counts();
         votes
     }
 
@@ -141,7 +143,7 @@ impl Emitter<'_> {
         Some(votes)
     }
 
-    fn has_vector_form(&self, node: &Node) -> bool {
+    pub(super) fn has_vector_form(&self, node: &Node) -> bool {
         let is_dense = |address, size: u8| matches!(address, Address::Checked(_, stride) if stride == size.into());
         let has_form = match *node {
             Node::Copy(_) => true,

@@ -8,6 +8,7 @@
 mod access;
 mod affine;
 mod calls;
+mod counts;
 mod exits;
 mod formula;
 mod lanes;
@@ -29,7 +30,7 @@ use self::formula::{Bits, clif_type};
 use self::lanes::Node;
 use super::backend::{Backend, signature};
 use super::ledger::work_on;
-use super::plan::{Plan, Source};
+use super::plan::{Key, Plan, Source};
 use super::shape::{Shape, UNIFORM};
 use super::version::{Binding, Reason, Tables};
 use super::workspace::{FRAME_BYTES, MAX_SITES, State};
@@ -71,6 +72,8 @@ struct Segment {
     /// The stubs that hand it to the interpreter.
     restarts: Vec<(Reason, Block)>,
     nodes: Vec<Node>,
+    /// What to add to the words at these offsets from the state.
+    counts: Vec<(usize, Value)>,
 }
 
 struct Emitter<'a> {
@@ -284,17 +287,17 @@ impl Emitter<'_> {
                 self.run_lanes(before, None);
                 return self.exit(pc, Reason::Interpret, before);
             };
-            self.work += work_on(shape, source.key);
+            self.work += work_on(shape, Key { is_whole: source.key.is_whole || op.is_temporary, ..source.key });
             let result = match &op.kind {
                 Kind::Compute(_) if !after.contains(op.destination as usize) => continue,
                 Kind::Compute(operation) => self.computation(pc, operation, shape, guards),
                 &Kind::Load(ty) => self.load(pc, range.end, ty, shape),
                 &Kind::Store(ty) => {
                     // A store that fails in a later lane has changed memory, so it must be all that is run again.
-                    if !self.segment.nodes.is_empty()
+                    let has_lanes = !self.segment.nodes.is_empty()
                         || self.shape_of(op.sources[0]) != UNIFORM
-                        || source.is_local[pc as usize]
-                    {
+                        || source.is_local[pc as usize];
+                    if has_lanes && !self.can_join_loop(pc, ty) {
                         self.run_lanes(before, None);
                         self.begin_segment(pc, before);
                     }
@@ -304,9 +307,8 @@ impl Emitter<'_> {
                     continue;
                 }
                 &Kind::Special(special) => self.special(special, shape),
-                Kind::Count(_) => {
-                    self.count(pc, before);
-                    self.begin_segment(pc + 1, after);
+                &Kind::Count(counter) => {
+                    self.count(pc, counter, before);
                     continue;
                 }
                 Kind::Shuffle(_) => self.operand(op.sources[0]),
