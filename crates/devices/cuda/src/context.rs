@@ -20,6 +20,8 @@ pub struct Context {
     pub handle: Handle,
     /// There under `ferry check`.
     pub inspector: Option<&'static Ptx>,
+    /// The device is ptx, whose multiprocessors are the host's cores.
+    pub is_emulated: bool,
     pub multiprocessors: u32,
     pub registers_per_multiprocessor: u32,
     /// Shared by the kernels that may call the host. Freeing waits for every kernel, so the host code that such a
@@ -64,6 +66,7 @@ impl Context {
             card,
             handle,
             inspector: Driver::ptx().filter(|_| events::needs(events::Needs::GUARD_PAGES)),
+            is_emulated: Driver::ptx().is_some(),
             multiprocessors: driver.attribute(card, attribute::MULTIPROCESSORS).max(1),
             registers_per_multiprocessor: driver.attribute(card, attribute::REGISTERS_PER_MULTIPROCESSOR),
             calling_kernels: RwLock::new(()),

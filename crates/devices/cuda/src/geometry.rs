@@ -7,6 +7,9 @@ use crate::kernel::LoadedKernel;
 
 pub const WARP: u32 = 32;
 const DEFAULT_THREADS: u32 = 8;
+/// A card hides its memory's latency behind many warps. On a core, each only adds the cost of starting it.
+const TEAMS_PER_CORE: u32 = 1;
+const GANGS_PER_CORE: u32 = 4;
 /// A vector longer than a warp needs one of a block's 16 barriers for each worker, and the block needs one itself.
 const MOST_WORKERS_WITH_LONG_VECTORS: u32 = 15;
 
@@ -20,12 +23,13 @@ pub fn teams(context: &Context, kernel: &LoadedKernel, teams: u32, threads: u32)
     }
     let resident =
         (context.registers_per_multiprocessor / (kernel.registers * WARP * threads)).max(1) * context.multiprocessors;
-    (if teams == 0 { resident } else { teams.min(resident) }, threads)
+    let usual = if context.is_emulated { TEAMS_PER_CORE * context.multiprocessors } else { resident };
+    (if teams == 0 { usual } else { teams.min(resident) }, threads)
 }
 
 /// OpenACC's gangs, workers and vector length. What the compiler has fixed comes first, then the construct's wishes.
 #[inline]
-pub fn gangs(kernel: &LoadedKernel, asked: [u32; 3]) -> Result<[u32; 3]> {
+pub fn gangs(context: &Context, kernel: &LoadedKernel, asked: [u32; 3]) -> Result<[u32; 3]> {
     let defaults = device::settings::default_dimensions();
     let given = |axis: usize| [kernel.dimensions[axis], asked[axis]].into_iter().find(|&size| size > 0);
     let default = |axis: usize| Some(defaults[axis]).filter(|&size| size > 0);
@@ -34,7 +38,8 @@ pub fn gangs(kernel: &LoadedKernel, asked: [u32; 3]) -> Result<[u32; 3]> {
     let most_workers = if vector > WARP { MOST_WORKERS_WITH_LONG_VECTORS } else { u32::MAX };
     let workers = given(1).or(default(1)).unwrap_or((block / vector).clamp(1, most_workers));
     // Twice as many warps as fill the card, which evens out gangs that take different times.
-    let gangs = given(0).or(default(0)).unwrap_or((2 * grid * (block / WARP)).max(1));
+    let usual = if context.is_emulated { GANGS_PER_CORE * context.multiprocessors } else { 2 * grid * (block / WARP) };
+    let gangs = given(0).or(default(0)).unwrap_or(usual.max(1));
     if workers.saturating_mul(vector) > kernel.most_threads || workers > most_workers {
         return Err(too_large(kernel, workers, vector, most_workers));
     }

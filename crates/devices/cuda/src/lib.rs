@@ -140,7 +140,7 @@ impl Device for Gpu {
 
     fn describe_launch(&self, kernel: Kernel, asked: [u32; 3]) -> (Option<&CStr>, [u32; 3]) {
         let kernel = self.shared.modules.kernels()[kernel.0 as usize];
-        (Some(&kernel.name), geometry::gangs(kernel, asked).unwrap_or(asked))
+        (Some(&kernel.name), geometry::gangs(self.shared.context, kernel, asked).unwrap_or(asked))
     }
 
     fn destroy_objects(&self, stream: &mut dyn Stream) -> Result<()> {

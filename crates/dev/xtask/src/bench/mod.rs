@@ -25,7 +25,7 @@ enum Suite {
     Twin,
     /// The NVIDIA back end beside libgomp, both on a driver that does no work
     Cuda,
-    /// Kernels on the ptx driver, under stock libgomp, beside the same loops on the host and on PoCL
+    /// Kernels on ptx, beside the same loops on the host and on PoCL
     Ptx,
     /// Whole programs, beside libgomp and LLVM's libomp
     Whole,
@@ -222,7 +222,6 @@ impl<'a> Bench<'a> {
         ensure!(!rows.is_empty(), "no row matches");
         let subject = match suite {
             Suite::Cuda => on_null_driver(ferry(Device::Host)?, &self.null_driver).with("FERRY_DEVICE", "cuda"),
-            Suite::Ptx => Runtime::stock(self.gcc, device, &options.prebuilt, Profile::Release)?,
             _ => ferry(device)?,
         };
         let title = suite.to_possible_value().expect("no suite is hidden");

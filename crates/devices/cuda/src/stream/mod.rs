@@ -194,7 +194,7 @@ impl CudaStream {
         let kernel = self.kernels[index];
         match launch.geometry {
             Geometry::OpenAcc(asked) => {
-                let [gangs, workers, vector] = geometry::gangs(kernel, asked)?;
+                let [gangs, workers, vector] = geometry::gangs(self.context, kernel, asked)?;
                 self.start(kernel.function, gangs, [vector, workers], 0, [launch.arguments.0])
             }
             Geometry::OpenMp { teams, thread_limit } if images::requirements().reverse_offload() => {
