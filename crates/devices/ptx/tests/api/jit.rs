@@ -222,6 +222,23 @@ fn a_store_does_not_overtake_the_loads_of_later_lanes() {
 }
 
 #[test]
+fn an_unrolled_sum_gives_the_same_until_it_walks_off_the_end() {
+    assert_modes_agree("jit::an_unrolled_sum_gives_the_same_until_it_walks_off_the_end", || {
+        let body = "mad.wide.u32 %d0, %t, 8, %in; mad.wide.u32 %mine, %t, 8, %out; mov.u64 %d1, 0;
+            next: ld.u64 %d2, [%d0]; add.u64 %d1, %d1, %d2; ld.u64 %d2, [%d0+256]; xor.b64 %d1, %d1, %d2;
+            ld.u64 %d2, [%d0+512]; add.u64 %d1, %d1, %d2; st.u64 [%mine], %d1; add.u64 %d0, %d0, 768; bra next;";
+        for rows in 9..12 {
+            let (_gpu, mut sums) = (Gpu::new(), [0; 256]);
+            let (out, rows) = (allocate(256), upload(&EDGES.repeat(rows)));
+            ok(launch(kernel("", body), [1, 32], 0, [out, rows]));
+            let outcome = explanation(cuCtxSynchronize());
+            ok(ferryPtxPeek(sums.as_mut_ptr(), out, 256));
+            println!("case {:x} {outcome:?}", xxh3_64(&sums));
+        }
+    });
+}
+
+#[test]
 fn the_last_lane_of_an_affine_access_is_checked_too() {
     assert_modes_agree("jit::the_last_lane_of_an_affine_access_is_checked_too", || {
         for (stride, start, step) in [(4, 0, 4), (-4, 200, -4)] {

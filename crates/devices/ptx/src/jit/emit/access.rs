@@ -78,6 +78,16 @@ impl Emitter<'_> {
         }
     }
 
+    /// Whether a load takes the warp's next elements after one of this segment's, as in an unrolled loop. One loop over
+    /// the lanes for both would jump about in memory, which the processor's prefetcher cannot follow.
+    pub(super) fn starts_iteration(&self, pc: u32) -> bool {
+        let address = self.source.op(pc).sources[0];
+        let Shape::Affine(stride @ 1..=8) = self.shape_of(address) else { return false };
+        let earlier = (address.reg, address.constant.wrapping_sub(stride as u64 * WARP_SIZE as u64));
+        let mut ops = (self.segment.pc..pc).rev().take(MAX_GROUP_OPERATIONS).map(|pc| self.source.op(pc));
+        ops.any(|op| matches!(op.kind, Kind::Load(_)) && (op.sources[0].reg, op.sources[0].constant) == earlier)
+    }
+
     /// Whether a store may be part of the loop that computes its value, so that one lane stores before the next loads.
     /// It must have been checked by then, and must not cost the loop its vectors.
     pub(super) fn can_join_loop(&self, pc: u32, ty: Type) -> bool {

@@ -291,7 +291,13 @@ impl Emitter<'_> {
             let result = match &op.kind {
                 Kind::Compute(_) if !after.contains(op.destination as usize) => continue,
                 Kind::Compute(operation) => self.computation(pc, operation, shape, guards),
-                &Kind::Load(ty) => self.load(pc, range.end, ty, shape),
+                &Kind::Load(ty) => {
+                    if self.starts_iteration(pc) {
+                        self.run_lanes(before, None);
+                        self.begin_segment(pc, before);
+                    }
+                    self.load(pc, range.end, ty, shape)
+                }
                 &Kind::Store(ty) => {
                     // A store that fails in a later lane has changed memory, so it must be all that is run again.
                     let has_lanes = !self.segment.nodes.is_empty()
