@@ -54,7 +54,7 @@ pub fn source_lines(profile: &Profile) -> Vec<SourceLine> {
 }
 
 pub fn source_name(line: &SourceLine) -> String {
-    if line.place.file.is_some() { show::spot(&line.place, show::file_name) } else { "code without -g".into() }
+    if line.place.file.is_some() { show::spot(&line.place, show::file_name) } else { "without lines".into() }
 }
 
 pub fn process_name(process: &Process) -> String {
