@@ -83,8 +83,8 @@ pub fn spelt_as_on_disk(lossy: &Path) -> PathBuf {
 
 /// Code in a system header is the library's, and what matters is the program's call to it.
 pub fn is_own(place: &SourceLocation) -> bool {
-    const SYSTEM: [&str; 6] =
-        ["/usr/include/", "/include/c++/", "/lib/gcc/", "/src/libg", "/newlib/", "/config/nvptx/"];
+    const SYSTEM: [&str; 7] =
+        ["/usr/include/", "/include/c++/", "/lib/gcc/", "/src/libg", "/src-nvptx/", "/newlib/", "/config/nvptx/"];
     place.file.as_ref().is_some_and(|file| !SYSTEM.iter().any(|folder| file.contains(folder)))
 }
 
