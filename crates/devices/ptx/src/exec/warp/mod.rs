@@ -199,7 +199,12 @@ impl<'a> Warp<'a> {
         match op.kind {
             Kind::Branch { when, target } => {
                 let taking = step::taking(&registers, op, when);
-                self.diverge(op.detail, [(target, taking), (pc + 1, lanes & !taking)]);
+                let mut sides = [(target, taking), (pc + 1, lanes & !taking)];
+                // The larger side first: its denser accesses bring in the cache lines that the other needs.
+                if taking.count_ones() > (lanes & !taking).count_ones() {
+                    sides.reverse();
+                }
+                self.diverge(op.detail, sides);
             }
             Kind::Call => {
                 let address = registers.first(first);
