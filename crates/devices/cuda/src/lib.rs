@@ -46,6 +46,8 @@ pub const PROVIDER: Provider = Provider {
 
 fn probe() -> std::result::Result<Backend, String> {
     let driver = Driver::get()?;
+    // Its first call waits for the loader, which a link must not: it holds the device's images.
+    driver.build();
     if events::needs(events::Needs::GUARD_PAGES) {
         let ptx = Driver::ptx().ok_or("the checker cannot see into a real GPU: use `--device ptx` or the twin")?;
         if !ptx.begin_inspection() {

@@ -221,6 +221,8 @@ impl CudaStream {
         side.prepare()?;
         let frees_put_off = self.context.put_off_frees();
         self.start_teams(kernel, launch, asked, host)?;
+        // After a request that fails, the kernel waits for ever, and so would any free.
+        let frees_put_off = std::mem::ManuallyDrop::new(frees_put_off);
         while !self.is_idle().map_err(|error| self.shared.modules.explain(error))? {
             let mut has_served = false;
             for mailbox in std::iter::repeat_n(&mailboxes, LOOKS_PER_QUERY).flatten() {
@@ -232,7 +234,7 @@ impl CudaStream {
             }
         }
         self.side = Some(side);
-        drop(frees_put_off);
+        drop(std::mem::ManuallyDrop::into_inner(frees_put_off));
         self.context.release_put_off();
         Ok(())
     }
