@@ -38,22 +38,6 @@ pub fn pages_around(address: u64, writable: bool) -> Option<Range<u64>> {
         .find(|run| has_pages(run.start as usize, (run.end - run.start) as usize, writable))
 }
 
-/// A thread that `start` makes takes none of the program's signals, as a driver's threads do not. Faults stay open.
-pub fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
-    // SAFETY: the sets are initialised before use, and only this thread's mask changes.
-    unsafe {
-        let (mut blocked, mut before) = std::mem::zeroed();
-        libc::sigfillset(&mut blocked);
-        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGTRAP, libc::SIGSYS] {
-            libc::sigdelset(&mut blocked, fault);
-        }
-        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
-        let started = start();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        started
-    }
-}
-
 /// Touches the pages as pinning would.
 fn populate(start: usize, size: usize, advice: c_int) -> bool {
     let first = start - start % PAGE as usize;

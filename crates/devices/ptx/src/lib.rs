@@ -8,7 +8,7 @@
 //! | `memory`, `host` | the one address space of all devices, its live regions, and the host's part in it |
 //! | `exec` | grids, blocks and warps; `exec::access` checks every access |
 //! | `jit` | native code for the parts of a function that run often |
-//! | `stream`, `context` | the order of work, and what a fault does to it |
+//! | `stream`, `context`, `threads` | the order of work, who runs it, and what a fault does to it |
 //! | `inspect`, `counters` | what a checker and a profiler in the same process may see |
 //! | `driver` | the C entry points |
 
@@ -29,6 +29,7 @@ mod memory;
 mod module;
 mod stream;
 mod syntax;
+mod threads;
 
 pub use link::{Linker, Program};
 pub use syntax::PtxError;

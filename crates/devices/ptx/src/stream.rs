@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
-use crate::host;
+use crate::threads;
 
 const HOLD_BACK: Duration = Duration::from_millis(2);
 /// A stream's thread ends when it has found nothing to do this many times in a row.
@@ -73,8 +73,7 @@ impl Stream {
         let mut state = self.lock();
         if !state.has_thread {
             let stream = self.clone();
-            let thread = std::thread::Builder::new().name("ptx-stream".into());
-            host::with_signals_blocked(|| thread.spawn(move || stream.serve())).map_err(|_| Error::OutOfMemory)?;
+            sys::thread::spawn(c"ptx-stream", threads::STACK, move || stream.serve()).or(Err(Error::OutOfMemory))?;
             state.has_thread = true;
         }
         state.queue.push_back(Item { after, work, due: Instant::now() + HOLD_BACK });

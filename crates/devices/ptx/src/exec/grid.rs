@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
-use std::thread::Scope;
 use std::time::{Duration, Instant};
 
 use super::block::{Block, Progress};
@@ -17,6 +16,7 @@ use crate::inspect::Observer;
 use crate::jit::Workspace;
 use crate::limits;
 use crate::module::{Callee, Module};
+use crate::threads::{self, Scope};
 
 /// Several times what starting a thread costs.
 const WORTH_A_THREAD: Duration = Duration::from_micros(200);
@@ -85,7 +85,7 @@ impl Launch {
             idle_cores: limits::cores() - 1,
         };
         let grid = Grid { launch: self, kernel, queue: Mutex::new(queue) };
-        std::thread::scope(|scope| self.report(grid.work(scope)));
+        threads::scope(|scope| self.report(grid.work(scope)));
         printf::flush(&mut self.output.lock().unwrap());
     }
 
@@ -133,9 +133,7 @@ impl<'a> Grid<'a> {
 
             if adds_thread {
                 // Without the new thread, this one does the work.
-                let thread = std::thread::Builder::new().name("ptx-core".into());
-                let work = || self.launch.report(self.work(scope));
-                _ = crate::host::with_signals_blocked(|| thread.spawn_scoped(scope, work));
+                scope.try_spawn(c"ptx-core", threads::STACK, || self.launch.report(self.work(scope)));
                 last_added = Instant::now();
             }
             if let Progress::WaitsForHost = progress {

@@ -66,11 +66,10 @@ impl Backend {
 /// The function has every address that it needs as a constant, so its code needs no linking.
 pub fn compile(isa: &dyn TargetIsa, function: Function) -> Option<Mmap> {
     // A kernel may run on one of the program's threads, whose stack can be too small for Cranelift.
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().name("ptx-compiler".into()).stack_size(8 << 20);
-        let spawn = || thread.spawn_scoped(scope, || compile_here(isa, function));
-        crate::host::with_signals_blocked(spawn).ok()?.join().ok()?
-    })
+    let mut memory = None;
+    let work = || memory = compile_here(isa, function);
+    crate::threads::scope(|scope| scope.try_spawn(c"ptx-compiler", sys::thread::USUAL_STACK, work));
+    memory
 }
 
 fn compile_here(isa: &dyn TargetIsa, function: Function) -> Option<Mmap> {
