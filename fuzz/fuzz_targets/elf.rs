@@ -2,10 +2,8 @@
 #![no_main]
 
 #[expect(dead_code, reason = "only the parsers are used")]
-#[path = "../../crates/devices/twin/src/host/elf.rs"]
+#[path = "../../crates/devices/twin/src/elf.rs"]
 mod elf;
-#[path = "../../crates/devices/twin/src/host/seed.rs"]
-mod seed;
 
 use map::HostAddr;
 
@@ -19,8 +17,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     };
     let headers = [libc::PT_LOAD, libc::PT_GNU_EH_FRAME].map(header).into();
     let functions = elf::Functions::of(&sys::loaded::Object { name: "".into(), bias: all.start.0, headers });
-    let initialisers: Vec<HostAddr> = bytes.iter().rev().take(4).map(|&offset| all.start.plus(offset.into())).collect();
-    let table = HostAddr::of(initialisers.as_ptr()).span(size_of_val(&initialisers[..]));
-    let found = seed::dynamically_initialised(table, all, &functions, &[all], all.start.0);
-    assert!(found.iter().all(|&index| index == 0));
+    for addr in bytes.iter().rev().take(4).map(|&offset| all.start.plus(offset.into())) {
+        assert!(functions.holding(addr).is_none_or(|function| all.covers(function) && function.contains(addr)));
+    }
+    assert!(sys::arch::references::references(bytes, all.start.0).all(|it| all.contains(HostAddr(it.instruction))));
 });

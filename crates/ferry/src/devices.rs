@@ -30,21 +30,10 @@ fn open(library: &Path) -> Result<ManuallyDrop<Library>> {
     library.map(ManuallyDrop::new).context("cannot load ferry's library")
 }
 
-fn ptx_devices(libdir: &Libdir) -> Result<c_int> {
-    let (driver, mut count) = (open(&libdir.ptx().join("libcuda.so.1"))?, 0);
-    // SAFETY: these are the two calls' signatures. If either fails, the count stays zero.
-    unsafe {
-        driver.get::<extern "C" fn(u32) -> c_int>(b"cuInit")?(0);
-        driver.get::<extern "C" fn(&mut c_int) -> c_int>(b"cuDeviceGetCount")?(&mut count);
-    }
-    Ok(count)
-}
-
 pub fn table(libdir: &Libdir) -> Result<String> {
     let mut table = row("device", "count", "details");
     let library = open(&libdir.libgomp())?;
     // SAFETY: the library defines the function with this signature.
     unsafe { library.get::<Describe>(b"FERRY_describe_devices")?(add_row, (&raw mut table).cast()) };
-    // Last, because once ptx is loaded it answers for NVIDIA's driver.
-    Ok(table + &row("ptx", &ptx_devices(libdir)?.to_string(), "NVIDIA code on the CPU, for -foffload=nvptx-none"))
+    Ok(table)
 }

@@ -16,7 +16,7 @@ use crate::{output, static_tls};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Device {
-    /// A GPU if there is one and the program has code for it, else the twin
+    /// A GPU or else ptx for a program with a device image; the twin for one that fits it; else the host
     Auto,
     /// The program's host code, in a second process with its own memory
     Twin,

@@ -83,9 +83,13 @@ pub fn spelt_as_on_disk(lossy: &Path) -> PathBuf {
 
 /// Code in a system header is the library's, and what matters is the program's call to it.
 pub fn is_own(place: &SourceLocation) -> bool {
+    place.file.as_ref().is_some_and(|file| !is_system_file(file))
+}
+
+pub fn is_system_file(file: &str) -> bool {
     const SYSTEM: [&str; 7] =
         ["/usr/include/", "/include/c++/", "/lib/gcc/", "/src/libg", "/src-nvptx/", "/newlib/", "/config/nvptx/"];
-    place.file.as_ref().is_some_and(|file| !SYSTEM.iter().any(|folder| file.contains(folder)))
+    SYSTEM.iter().any(|folder| file.contains(folder))
 }
 
 pub fn own_place(stack: &[SourceLocation]) -> SourceLocation {

@@ -4,6 +4,7 @@ mod check;
 mod child;
 mod devices;
 mod directive;
+mod flags;
 mod inputs;
 mod launch;
 mod libdir;
@@ -15,6 +16,7 @@ mod profile;
 mod program;
 mod show;
 mod static_tls;
+mod survey;
 mod symbolize;
 
 use std::io::Write;
@@ -32,7 +34,7 @@ use crate::program::Unusable;
 const OWN_FAILURE: u8 = 125;
 
 const MORE_HELP: &str = "\
-Build a program with GCC, -g, and -fopenmp or -fopenacc, and put `ferry run`, `ferry check` or `ferry profile` before \
+Build a program with GCC, $(ferry flags), and -fopenmp or -fopenacc, and put `ferry run`, `ferry check` or `ferry profile` before \
 its name. In an MPI job, put them after the launcher.
 
 The exit status is the program's, except: 1 when `check` or `report` has found an error, 2 for a wrong option, 125 when \
@@ -65,7 +67,10 @@ enum Cli {
     /// Write the manual pages into a folder
     #[command(hide = true)]
     Manual { folder: PathBuf },
-    /// Print `function<TAB>file:line` for each link-time address in an object
+    /// Print, as JSON, what the objects' sources need that the twin lacks
+    #[command(hide = true)]
+    Survey { objects: Vec<PathBuf> },
+    /// Print `name<TAB>file:line` for each link-time address in an object
     #[command(hide = true)]
     Symbolize {
         object: PathBuf,
@@ -76,17 +81,6 @@ enum Cli {
 
 fn print(text: impl AsRef<[u8]>) -> Result<ExitCode> {
     show::unless_closed(std::io::stdout().write_all(text.as_ref())).map(|()| ExitCode::SUCCESS)
-}
-
-fn print_flags() -> Result<ExitCode> {
-    // Only the flags go to standard output, so that `gcc $(ferry flags)` works.
-    eprintln!(
-        "-g gives messages their source lines. Without the other flag, GCC folds omp_is_initial_device() to true\n\
-         in the code that the twin runs. Add -fopenmp or -fopenacc, and one of:\n  \
-         -foffload=nvptx-none -foffload-options=-lm   for every device; it also rejects code that no GPU could run\n  \
-         -foffload=disable                            for the twin and the host alone"
-    );
-    print("-g -fno-builtin-omp_is_initial_device\n")
 }
 
 /// The generators would offer the hidden subcommands too.
@@ -111,13 +105,19 @@ fn execute(cli: Cli) -> Result<ExitCode> {
             let folder = if ptx { libdir.ptx() } else { libdir.path().to_owned() };
             print([folder.as_os_str().as_encoded_bytes(), b"\n"].concat())
         }
-        Cli::Flags => print_flags(),
+        Cli::Flags => {
+            // Only the flags go to standard output, so that `gcc $(ferry flags)` works.
+            let advice = flags::advice();
+            show::to_stderr(&advice.explanation);
+            print(advice.flags)
+        }
         Cli::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut shown_commands(), "ferry", &mut script);
             print(script)
         }
         Cli::Manual { folder } => Ok(clap_mangen::generate_to(shown_commands(), folder).map(|()| ExitCode::SUCCESS)?),
+        Cli::Survey { objects } => print(serde_json::to_vec(&survey::of(&objects)?)?),
         Cli::Symbolize { object, addresses } => print(symbolize::lines(&object, &addresses)?),
     }
 }

@@ -38,6 +38,15 @@ impl Symbols {
             .unwrap_or_else(|| vec![Symbol { function: symbol(), line: None }])
     }
 
+    /// The functions that GCC has made of constructs: each one's address, and the file and line that it starts at.
+    pub fn regions(&self) -> Result<Vec<(u64, String, u32)>> {
+        let bytes = std::fs::read(&self.path)?;
+        let file = ElfFile64::<Endianness>::parse(&*bytes)?;
+        let outlined = file.symbols().filter(|symbol| symbol.name().is_ok_and(|name| name.contains("._omp_fn.")));
+        let place = |address| self.places(address).pop()?.line.map(|(file, line)| (address, file, line));
+        Ok(outlined.filter_map(|symbol| place(symbol.address())).collect())
+    }
+
     /// The name of the static variable at `address`, as the source has it.
     pub fn variable(&self, address: u64) -> Option<String> {
         let bytes = std::fs::read(&self.path).ok()?;
@@ -65,7 +74,8 @@ pub fn lines(object: &Path, addresses: &[u64]) -> Result<String> {
     let symbols = Symbols::of(object)?;
     let line = |&address| {
         let Symbol { function, line } = symbols.places(address).swap_remove(0);
-        let fields = [function, line.map(|(file, line)| format!("{file}:{line}"))];
+        let variable = if line.is_none() { symbols.variable(address) } else { None };
+        let fields = [variable.or(function), line.map(|(file, line)| format!("{file}:{line}"))];
         fields.map(|field| field.unwrap_or_default().replace(char::is_control, " ")).join("\t") + "\n"
     };
     Ok(addresses.iter().map(line).collect())

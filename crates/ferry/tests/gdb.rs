@@ -18,7 +18,7 @@ fn one_gdb_stops_in_a_region_and_on_the_host() {
         .arg(repository().join("tests/packaging/program.c"));
     checked(build.current_dir(&folder)).unwrap();
 
-    let wrapper = format!("set exec-wrapper '{}' run", env!("CARGO_BIN_EXE_ferry"));
+    let wrapper = format!("set exec-wrapper '{}' run --device twin", env!("CARGO_BIN_EXE_ferry"));
     let settings = [&wrapper, "set detach-on-fork off", "set schedule-multiple on"];
     // What gdb writes on the device comes back to the host.
     let session = [

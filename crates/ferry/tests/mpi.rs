@@ -1,4 +1,4 @@
-//! Jobs of four ranks, under Debian's Open MPI and MPICH. Their programs are built by the system's GCC.
+//! Jobs of four ranks, under Debian's Open MPI and MPICH.
 
 use std::process::Command;
 use std::time::Duration;
@@ -6,24 +6,43 @@ use std::time::Duration;
 use report::findings::{Kind, Report};
 use report::profile::Profile;
 use tempfile::TempDir;
-use testkit::{Outcome, RunWithin, checked, is_installed, repository};
+use testkit::{Language, Outcome, RunWithin, Toolchain, checked, is_installed, repository};
 
 const FERRY: &str = env!("CARGO_BIN_EXE_ferry");
 
 struct Job {
     mpi: &'static str,
+    /// The one that `auto` is to choose.
+    device: &'static str,
     folder: TempDir,
 }
 
-/// Calls `test` with `source` built as `./app` for each MPI.
+/// Calls `test` with `source` built as `./app` for each MPI, by the system's GCC and for the twin.
 fn with_each_mpi(source: &str, flags: &str, test: impl Fn(&Job)) {
+    built_by(None, source, &format!("{flags} -foffload=disable"), test);
+}
+
+/// The same, and then again with an image, for ptx.
+fn with_each_mpi_and_device(source: &str, flags: &str, test: impl Fn(&Job)) {
+    with_each_mpi(source, flags, &test);
+    // An unpacked compiler does not look among the system's libraries for those that MPI's need.
+    built_by(Some(&Toolchain::find().unwrap()), source, &format!("{flags} -Wl,--allow-shlib-undefined"), test);
+}
+
+fn built_by(gcc: Option<&Toolchain>, source: &str, flags: &str, test: impl Fn(&Job)) {
     let (wrapper, compiler) = if source.ends_with(".c") { ("mpicc", "gcc") } else { ("mpif90", "gfortran") };
+    let recommended = checked(Command::new(FERRY).arg("flags")).unwrap();
     for mpi in ["openmpi", "mpich"] {
         let wrapper = format!("{wrapper}.{mpi}");
         if is_installed(&wrapper) && is_installed(compiler) {
-            let job = Job { mpi, folder: tempfile::tempdir().unwrap() };
+            let device = if gcc.is_some() { "ptx" } else { "twin" };
+            let job = Job { mpi, device, folder: tempfile::tempdir().unwrap() };
             let mut build = Command::new(wrapper);
-            build.arg(repository().join(source)).args(["-O2", "-g", "-foffload=disable", "-o", "app", "-lm"]);
+            for (name, language) in [("CC", Language::C), ("FC", Language::Fortran)] {
+                let variables = ["OMPI", "MPICH"].map(|mpi| format!("{mpi}_{name}"));
+                build.envs(gcc.iter().flat_map(|gcc| variables.iter().map(move |it| (it, gcc.compiler(language)))));
+            }
+            build.arg(repository().join(source)).args(["-O2", "-o", "app", "-lm"]).args(recommended.split_whitespace());
             checked(build.args(flags.split(' ')).current_dir(&job.folder)).unwrap();
             test(&job);
         }
@@ -50,7 +69,7 @@ impl Job {
     fn passes(&self, line: &str) -> Outcome {
         let outcome = self.run(line);
         let complains = ["warning:", "warning[", "errno"].iter().any(|text| outcome.stderr.contains(text));
-        assert!(outcome.succeeded() && !complains, "{}: {line}: {outcome}", self.mpi);
+        assert!(outcome.succeeded() && !complains, "{} on {}: {line}: {outcome}", self.mpi, self.device);
         outcome
     }
 
@@ -61,7 +80,7 @@ impl Job {
 
 #[test]
 fn the_halo_exchange_runs_with_its_ranks_spread_over_the_devices() {
-    with_each_mpi("examples/halo.c", "-fopenmp", |job| {
+    with_each_mpi_and_device("examples/halo.c", "-fopenmp", |job| {
         for (line, devices) in [
             ("mpirun ferry run --devices 3 ./app", [0, 1, 2, 0]),
             ("ferry run --devices 2 mpirun ./app", [0, 1, 0, 1]),
@@ -76,7 +95,7 @@ fn the_halo_exchange_runs_with_its_ranks_spread_over_the_devices() {
 
 #[test]
 fn the_halo_exchange_has_no_finding_and_moves_nothing_through_the_host() {
-    with_each_mpi("examples/halo.c", "-fopenmp", |job| {
+    with_each_mpi_and_device("examples/halo.c", "-fopenmp", |job| {
         job.passes("mpirun ferry check --json %r.json ./app");
         let merged = job.passes("ferry report 0.json 1.json 2.json 3.json").stdout;
         assert_eq!(merged.lines().next(), Some("ferry check: 0 errors and 0 warnings in 200 regions on ranks 0-3"));
@@ -84,7 +103,8 @@ fn the_halo_exchange_has_no_finding_and_moves_nothing_through_the_host() {
         job.passes("mpirun ferry profile --json p.json ./app");
         job.passes("ferry report --json merged.json p.0.json p.1.json p.2.json p.3.json");
         job.passes("ferry profile --json whole.json mpirun ./app");
-        for Profile { total, lines, advice, .. } in [job.json("merged.json"), job.json("whole.json")] {
+        for Profile { total, lines, advice, processes, .. } in [job.json("merged.json"), job.json("whole.json")] {
+            assert!(processes.iter().all(|process| process.devices[0].backend == job.device));
             let strips = 4 * 18 * 4096 * 8;
             assert_eq!([total.launches, total.to_device_bytes, total.to_host_bytes], [200, strips, strips]);
             assert!(advice.is_empty() && lines.iter().all(|line| line.ranks == [0, 1, 2, 3]));
@@ -115,11 +135,13 @@ fn a_mistake_on_one_rank_names_it_and_a_shared_one_is_folded() {
 
 #[test]
 fn every_kind_of_call_takes_device_addresses() {
-    with_each_mpi("tests/mpi/buffers.c", "-fopenmp", |job| {
+    with_each_mpi_and_device("tests/mpi/buffers.c", "-fopenmp", |job| {
         job.passes("mpirun ferry run --devices 2 ./app");
         job.passes("mpirun ferry check ./app");
     });
-    with_each_mpi("tests/mpi/buffers.c", "-fopenmp -no-pie -fno-pie", |job| drop(job.passes("mpirun ferry run ./app")));
+    with_each_mpi("tests/mpi/buffers.c", "-fopenmp -no-pie -fno-pie", |job| {
+        drop(job.passes("mpirun ferry run --device twin ./app"))
+    });
 }
 
 #[test]
@@ -135,6 +157,8 @@ fn a_module_that_has_its_mpi_to_itself_passes_device_addresses_too() {
 #[test]
 fn every_fortran_binding_takes_device_addresses() {
     for flags in ["-fopenacc", "-fopenacc -DF08", "-fopenacc -DHEADER"] {
-        with_each_mpi("tests/mpi/columns.F90", flags, |job| drop(job.passes("mpirun ferry check --devices 2 ./app")));
+        with_each_mpi_and_device("tests/mpi/columns.F90", flags, |job| {
+            drop(job.passes("mpirun ferry check --devices 2 ./app"))
+        });
     }
 }

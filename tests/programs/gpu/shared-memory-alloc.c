@@ -1,7 +1,6 @@
 // Under `unified_shared_memory` the host reads what a kernel has written to memory from `omp_target_alloc`.
 // flags: -O1
 // devices: ptx
-// run: FERRY_PTX_SHARED_MEMORY=1
 #include <omp.h>
 #include <stdio.h>
 

@@ -1,9 +1,9 @@
 // Under `unified_shared_memory` the host may use what `omp_target_alloc` gives, and a host pointer is a device pointer.
 // flags: -O1
 // devices: ptx
-// run: FERRY_PTX_SHARED_MEMORY=1 -- 1
-// run: FERRY_PTX_SHARED_MEMORY=1 -- 2
-// run: FERRY_PTX_SHARED_MEMORY=1 -- 3
+// run: -- 1
+// run: -- 2
+// run: -- 3
 #include <omp.h>
 #include <stdlib.h>
 #pragma omp requires unified_shared_memory

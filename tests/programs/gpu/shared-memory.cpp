@@ -1,8 +1,10 @@
 // A program that requires unified shared memory gets a card that has it, or else the host.
 // devices: ptx
-// run: FERRY_PTX_SHARED_MEMORY=1 -- device
+// run: -- device
 // quiet
-// run: -- host
+// run: FERRY_DEVICE=cuda FERRY_PTX_SHARED_MEMORY=1 -- device
+// quiet
+// run: FERRY_DEVICE=cuda -- host
 // prints: a card cannot reach all of the host's memory
 #pragma omp requires unified_shared_memory
 #include "check.h"

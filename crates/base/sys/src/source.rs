@@ -101,21 +101,29 @@ pub fn describe(stack: &[Site]) -> Option<String> {
     let positions = stack.iter().filter_map(|&site| position_of_call(site));
     let positions: Vec<Position> = positions.filter(|position| !is_runtime(&position.object)).collect();
     let Position { object, address } = positions.first()?;
-    // The command lies beside the library that it has unpacked. Otherwise it may be installed.
-    let command = library_path().map(|library| library.with_file_name("ferry")).filter(|command| command.exists());
-    let command = command.unwrap_or_else(|| "ferry".into());
-    let lines: Vec<String> = positions.iter().take(8).map_while(|position| source_line(&command, position)).collect();
+    let line = |position| symbolize(position).map(|(_, line)| line);
+    let lines: Vec<String> = positions.iter().take(8).map_while(line).collect();
     let advice = if lines.is_empty() { "use `ferry run`" } else { "build with -g" };
     let line = lines.into_iter().find(|line| !line.is_empty());
     line.or_else(|| Some(format!("{}+{address:#x} ({advice} to see the line)", object.display())))
 }
 
-/// Empty if the object has no line for it, and `None` if the command cannot be run.
-fn source_line(command: &Path, position: &Position) -> Option<String> {
-    let mut command = Command::new(command);
+/// The source's name for the static variable that has the byte at `addr`.
+pub fn variable(addr: HostAddr) -> Option<String> {
+    symbolize(&position(addr)?).map(|(name, _)| name).filter(|name| !name.is_empty())
+}
+
+/// The `ferry` command lies beside the library that it has unpacked. Otherwise it may be on the `PATH`.
+pub fn command() -> PathBuf {
+    let beside = library_path().map(|library| library.with_file_name("ferry"));
+    beside.filter(|command| command.exists()).unwrap_or_else(|| "ferry".into())
+}
+
+/// A name and a line, each empty if the object has none. `None` if the command cannot be run.
+fn symbolize(position: &Position) -> Option<(String, String)> {
+    let mut command = Command::new(command());
     command.arg("symbolize").arg(&position.object).arg(format!("{:x}", position.address));
     command.env_remove("LD_AUDIT").env_remove("LD_PRELOAD").stdin(Stdio::null()).stderr(Stdio::null());
     let output = String::from_utf8(command.output().ok()?.stdout).ok()?;
-    let (_function, line) = output.lines().next()?.split_once('\t')?;
-    Some(line.into())
+    output.lines().next()?.split_once('\t').map(|(name, line)| (name.into(), line.into()))
 }

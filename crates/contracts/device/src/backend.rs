@@ -11,14 +11,23 @@ use crate::{Kernel, Result, Stream, Window};
 
 /// A back end that the library was built with.
 pub struct Provider {
-    /// What `FERRY_DEVICE` may call it. Messages use the first.
-    pub names: &'static [&'static str],
-    /// The images that it runs. With none, it runs the host's code, and stands in where there is no GPU.
+    /// What `FERRY_DEVICE` and messages call it.
+    pub name: &'static str,
+    /// The images that it runs. With none, it runs the host's code.
     pub machines: &'static [i32],
-    /// Whether the program is linked to the vendor's libraries, and so may map data for those although it has no image.
-    pub is_linked: fn() -> bool,
+    /// It runs on the host's processor, for development. A program gets it only through `FERRY_DEVICE`.
+    pub is_stand_in: bool,
+    /// Whether the program has use for it without an image: a GPU for the vendor's libraries, say.
+    pub serves_without_image: fn() -> bool,
     /// Finds the devices, or says why there are none.
-    pub probe: fn() -> std::result::Result<Backend, String>,
+    pub probe: fn(Chosen) -> std::result::Result<Backend, String>,
+}
+
+/// Who has picked a back end. A stand-in that nobody has named must decline a program that it might get wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chosen {
+    ByName,
+    ByDefault,
 }
 
 /// OpenACC's `acc_device_t`.
@@ -36,7 +45,7 @@ impl DeviceType {
     pub const RADEON: Self = Self(8);
 }
 
-/// A kind of device that is usable here. Finding one starts nothing.
+/// A kind of device that is usable here. Finding one opens no device.
 pub struct Backend {
     pub device_type: DeviceType,
     pub count: usize,

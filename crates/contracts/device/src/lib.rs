@@ -8,13 +8,14 @@ mod error;
 pub mod gpu;
 pub mod images;
 pub mod interop;
+pub mod mpi;
 pub mod region;
 pub mod settings;
 pub mod stray;
 mod stream;
 mod window;
 
-pub use backend::{Backend, Device, DeviceType, ImageChange, Layout, MemoryUse, Native, Provider, Traits};
+pub use backend::{Backend, Chosen, Device, DeviceType, ImageChange, Layout, MemoryUse, Native, Provider, Traits};
 pub use error::{Error, OrStop, Result};
 pub use stream::{
     COMPUTED_TEAMS, DriverEvent, Geometry, Host, Kernel, Launch, ReverseRequest, Route, Rows, Stream, Transfer,

@@ -64,7 +64,9 @@ pub enum Event<'a> {
         origin: Origin,
         device: DeviceAddr,
     },
-    /// MPI has been given this address of the twin's, and may write there at any time from now on.
+    /// The device is a stand-in, and this sentence says where it may not do what a GPU would.
+    Caveat(&'a str),
+    /// MPI has been given this device address, and may write there at any time from now on.
     Lent {
         device: DeviceAddr,
     },

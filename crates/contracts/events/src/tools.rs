@@ -1,14 +1,14 @@
 //! The tools that have subscribed.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use crate::{Event, Origin, Touch, Verdict};
 
 bitflags::bitflags! {
     /// The first three say which events to make, and every tool hears those. The rest are policies.
     #[derive(Clone, Copy)]
-    pub struct Needs: u8 {
+    pub struct Needs: u16 {
         /// Every event but the next two kinds.
         const WORK = 1;
         /// [`Event::Timed`].
@@ -25,6 +25,8 @@ bitflags::bitflags! {
         const MAPPED_SCALARS = 1 << 6;
         /// A device that can counts what each line of its kernels does, which slows them.
         const LINE_COUNTS = 1 << 7;
+        /// A device even if it has an [`Event::Caveat`], since the host would leave the tool nothing to see.
+        const ANY_DEVICE = 1 << 8;
     }
 }
 
@@ -37,7 +39,7 @@ pub trait Tool: Sync {
 }
 
 static TOOLS: [OnceLock<&dyn Tool>; 8] = [const { OnceLock::new() }; 8];
-static NEEDS: AtomicU8 = AtomicU8::new(0);
+static NEEDS: AtomicU16 = AtomicU16::new(0);
 
 /// A tool that needs `WORK` or `GUARD_PAGES` must subscribe before the first device is opened.
 pub fn subscribe(tool: &'static dyn Tool, needs: Needs) {

@@ -5,3 +5,4 @@ pub mod job;
 pub mod journal;
 pub mod path;
 pub mod profile;
+pub mod survey;

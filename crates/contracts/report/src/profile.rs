@@ -229,6 +229,9 @@ pub struct Device {
     /// The most that the program had mapped or allocated at once.
     #[serde(default)]
     pub peak_bytes: u64,
+    /// Where a stand-in may not have done what a GPU would.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

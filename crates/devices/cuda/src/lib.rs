@@ -26,8 +26,8 @@ use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
 use device::{
-    Backend, Device, DeviceType, ImageChange, Kernel, Layout, MemoryUse, Native, Provider, Result, Stream, Traits,
-    images, interop, stray,
+    Backend, Chosen, Device, DeviceType, ImageChange, Kernel, Layout, MemoryUse, Native, Provider, Result, Stream,
+    Traits, images, interop, mpi, stray,
 };
 use events::Inspect;
 use map::{Block, DeviceAddr, HostAddr, HostRange};
@@ -36,25 +36,50 @@ use context::Context;
 use driver::{Driver, Handle, Status, attribute, call};
 use stream::{CudaStream, Ordering, Shared};
 
-/// The ptx device is this back end on another driver.
 pub const PROVIDER: Provider = Provider {
-    names: &["cuda", "ptx"],
+    name: "cuda",
     machines: &[images::NVPTX],
-    is_linked: device::gpu::is_linked_to_vendors_runtime,
-    probe,
+    is_stand_in: false,
+    serves_without_image: device::gpu::is_linked_to_vendors_runtime,
+    probe: |_| probe(Driver::installed()?, || {}),
 };
 
-fn probe() -> std::result::Result<Backend, String> {
-    let driver = Driver::get()?;
+/// The ptx device is this back end on another driver.
+pub const PTX_PROVIDER: Provider =
+    Provider { name: "ptx", is_stand_in: true, serves_without_image: || false, probe: probe_ptx, ..PROVIDER };
+
+fn probe_ptx(chosen: Chosen) -> std::result::Result<Backend, String> {
+    let driver = Driver::of_ptx()?;
+    let backend = probe(driver, || {
+        if let Some(ptx) =
+            Driver::of_ptx().ok().and_then(Driver::ptx).filter(|_| images::requirements().shared_memory())
+        {
+            ptx.share_host_memory();
+        }
+    })?;
+    // Who has a card would not expect to be on the CPU.
+    if chosen == Chosen::ByDefault
+        && !events::needs(events::Needs::GUARD_PAGES)
+        && let Some(installed) = Driver::installed().ok().filter(|installed| installed.may_have_card())
+        && let Err(why) = probe(installed, || {})
+    {
+        sys::diagnostics::warn(format_args!("the GPU cannot be used, so its code runs on ptx ({why})"));
+    }
+    Ok(Backend { describe: Box::new(|| "NVIDIA code on the CPU, for programs with an nvptx image".into()), ..backend })
+}
+
+/// `meet_requirements` is called again when a device opens, since a library may have added to them.
+fn probe(driver: &'static Driver, meet_requirements: fn()) -> std::result::Result<Backend, String> {
     // Its first call waits for the loader, which a link must not: it holds the device's images.
     driver.build();
     if events::needs(events::Needs::GUARD_PAGES) {
-        let ptx = Driver::ptx().ok_or("the checker cannot see into a real GPU: use `--device ptx` or the twin")?;
+        let ptx = driver.ptx().ok_or("the checker cannot see into a real GPU: use `--device ptx` or the twin")?;
         if !ptx.begin_inspection() {
             return Err("the checker needs the driver first, but the program has used it already".into());
         }
     }
-    Driver::ptx().filter(|_| events::needs(events::Needs::LINE_COUNTS)).inspect(|ptx| ptx.begin_counting());
+    driver.ptx().filter(|_| events::needs(events::Needs::LINE_COUNTS)).inspect(|ptx| ptx.begin_counting());
+    meet_requirements();
     let count = driver.start().map_err(|error| error.failure().message.clone())?;
     if count == 0 {
         return Err("the driver finds no card".into());
@@ -68,13 +93,16 @@ fn probe() -> std::result::Result<Backend, String> {
         let names: Vec<_> = (0..count).map(|card| driver.name(card).to_string_lossy().into_owned()).collect();
         format!("{}, with {}", names.join(", "), driver.version())
     });
-    let open = Box::new(|number, icvs| open(driver, number, icvs));
+    let open = Box::new(move |number, icvs| {
+        meet_requirements();
+        open(driver, number, icvs)
+    });
     Ok(Backend { device_type: DeviceType::NVIDIA, count: count as usize, describe, open })
 }
 
 fn open(driver: &'static Driver, number: usize, icvs: device::gpu::Icvs) -> Result<Box<dyn Device>> {
     let context = Context::open(driver, number)?;
-    if let Some(ptx) = Driver::ptx() {
+    if let Some(ptx) = driver.ptx() {
         stray::watch_for_device_addresses(number, "ptx", ptx.addresses(context.card));
     }
     let traits = Traits {
@@ -88,12 +116,13 @@ fn open(driver: &'static Driver, number: usize, icvs: device::gpu::Icvs) -> Resu
         has_events: true,
         ..Traits::default()
     };
-    Ok(Box::new(Gpu { shared: Arc::new(Shared::new(context, icvs)), traits }))
+    Ok(Box::new(Gpu { shared: Arc::new(Shared::new(context, icvs)), traits, is_ptx: driver.ptx().is_some() }))
 }
 
 struct Gpu {
     shared: Arc<Shared>,
     traits: Traits,
+    is_ptx: bool,
 }
 
 impl Device for Gpu {
@@ -129,7 +158,13 @@ impl Device for Gpu {
 
     #[inline]
     fn images_changed(&self) -> bool {
-        self.shared.modules.are_behind()
+        self.shared.modules.are_behind() || self.is_ptx && mpi::is_behind()
+    }
+
+    fn resolve_symbols(&self) {
+        if self.is_ptx {
+            mpi::intercept(|_, addr| Driver::of_ptx().ok()?.ptx()?.host_view(addr));
+        }
     }
 
     fn refresh_images(&self, stream: &mut dyn Stream, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
@@ -173,7 +208,7 @@ impl Device for Gpu {
     }
 
     fn take_counts(&self, kernel: Kernel, each: &mut dyn FnMut(events::LineCounts)) {
-        if let Some(ptx) = Driver::ptx() {
+        if let Some(ptx) = self.shared.context.driver.ptx() {
             let function = self.shared.modules.kernels()[kernel.0 as usize].function;
             ptx.take_counts(function, each);
         }

@@ -16,10 +16,11 @@ use sys::library::Library;
 use api::Plugin;
 
 pub const PROVIDER: Provider = Provider {
-    names: &["plugin"],
+    name: "plugin",
     machines: &[images::GCN, images::NVPTX],
-    is_linked: device::gpu::is_linked_to_vendors_runtime,
-    probe,
+    is_stand_in: false,
+    serves_without_image: device::gpu::is_linked_to_vendors_runtime,
+    probe: |_| probe(),
 };
 
 const PLUGINS: [(&str, i32, DeviceType); 2] =

@@ -6,6 +6,7 @@
 
 mod channel;
 mod device;
+mod elf;
 mod host;
 // Built apart, and named here for rustfmt.
 #[cfg(false)]
@@ -13,7 +14,7 @@ mod no_constructors;
 mod protocol;
 
 pub use device::{Runtime, call_host, take_over_if_twin};
-pub use host::PROVIDER;
+pub use host::{PROVIDER, keep_constructed_values};
 
 unsafe extern "C" {
     static stdout: *mut libc::FILE;

@@ -58,6 +58,8 @@ pub struct Death {
     pub address: AtomicU64,
     /// Whether `address` is a host function that was called.
     pub is_host_call: AtomicU32,
+    /// Whether `address` is the host's for a variable that is not `declare target`, whose copy here was used.
+    pub is_host_variable: AtomicU32,
     /// Whether device code called `exit`. The stack is then that of the call.
     pub has_exited: AtomicU32,
     pub depth: AtomicU32,
@@ -145,6 +147,8 @@ messages! {
         10: Unmap { start, len },
         /// Puts the host's addresses for the stack of the thread that sent a `Touch` in the buffer, and says how many.
         11: Stack {},
+        /// From now on, device code may not use the variables that are not `declare target`.
+        12: GuardGlobals { is_debugged },
     }
 }
 

@@ -83,10 +83,9 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn run(mut self) -> Result<ExitCode> {
+    pub fn run(self) -> Result<ExitCode> {
         match self.launch.device {
-            Device::Auto => self.launch.device = Device::Twin,
-            Device::Twin | Device::Ptx => {}
+            Device::Auto | Device::Twin | Device::Ptx => {}
             _ => bail!("only the twin and ptx can be checked: leave out --device, or give one of those"),
         }
         let suppressions = self.suppress.as_deref().map(Suppressions::read).transpose()?.unwrap_or_default();

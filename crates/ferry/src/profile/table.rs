@@ -1,5 +1,7 @@
 //! What the terminal and the page both say: the table's columns, and the sentences around it.
 
+use std::collections::BTreeSet;
+
 use report::profile::{Advice, Counts, KernelCounts, Process, Profile, Remedy, SourceLine, WasteKind};
 
 use crate::show::{self, amount, bytes, counted, time};
@@ -100,7 +102,10 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
             "build with -g to see each line's file and number",
         ),
     ];
-    all.into_iter().filter(|it| it.0).map(|it| it.1.into()).collect()
+    let devices = profile.processes.iter().flat_map(|process| &process.devices);
+    let of_devices: BTreeSet<String> =
+        devices.flat_map(|device| &device.caveats).map(|it| show::printable(it)).collect();
+    all.into_iter().filter(|it| it.0).map(|it| it.1.into()).chain(of_devices).collect()
 }
 
 /// As in "keep `u` on the device: 3.2 GB less to move".

@@ -203,8 +203,12 @@ fn a_run_without_a_device_says_so() {
 
 #[test]
 fn the_log_has_each_decision_with_its_line_and_counts() {
-    let outcome =
-        Desk::new().command("run").arg(patterns()).arg("overwritten").env("FERRY_LOG", " Map\r").run_within(LIMIT);
+    let outcome = Desk::new()
+        .command("run --device twin")
+        .arg(patterns())
+        .arg("overwritten")
+        .env("FERRY_LOG", " Map\r")
+        .run_within(LIMIT);
     let log = outcome.unwrap().stderr;
     let without_addresses = |line: &str| {
         let words =

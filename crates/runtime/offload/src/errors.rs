@@ -29,7 +29,7 @@ pub(crate) fn of_map(error: MapError, device: impl fmt::Display) -> Error {
 #[cold]
 pub(crate) fn no_image(device: impl fmt::Display) -> Error {
     Error::new(format_args!("the program has no code for this region that {device} can run"))
-        .help("build it with the -foffload option that `ferry flags` prints, or run it with `--device twin`")
+        .help("build all of its parts with `ferry flags` and without -foffload=disable, or run it with `--device twin`")
 }
 
 /// Says of an error in device code which region it was in, and what that had mapped.

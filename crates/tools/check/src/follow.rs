@@ -43,6 +43,7 @@ impl Checker {
             Event::Released { origin, host, device } => self.released(origin, device, Some(host)),
             Event::Allocated { origin, device, len } => self.created(origin, device, len, None, &[]),
             Event::Lent { device } => self.lent(device),
+            Event::Caveat(text) => self.log.summary.limits.push(text.into()),
             Event::Freed { origin, device } => self.released(origin, device, None),
             Event::Launch { origin, phase: Phase::Before, .. } => {
                 self.log.count_launch(origin.device);

@@ -48,7 +48,8 @@ pub fn start(is_in_parallel: fn() -> bool) {
     }
     CHECKER.fill(checker);
     // A result that a kernel leaves in a scalar can be missed only if the scalar is mapped.
-    events::subscribe(&Hooks, Needs::WORK | Needs::GUARD_PAGES | Needs::LOCKSTEP | Needs::MAPPED_SCALARS);
+    let policies = Needs::GUARD_PAGES | Needs::LOCKSTEP | Needs::MAPPED_SCALARS | Needs::ANY_DEVICE;
+    events::subscribe(&Hooks, Needs::WORK | policies);
 }
 
 struct Hooks;

@@ -59,6 +59,7 @@ impl<'a> Follower<'a> {
                 self.thread.scopes.push(Scope::Call { start: self.recorder.now(), site, routine, owner: None });
             }
             Event::Returned => self.returned(),
+            Event::Caveat(text) => self.recorder.started().caveats.push(text.into()),
             Event::Decided { origin, notes, steps } => self.decided(origin, notes, steps),
             Event::Transfer { origin, transfer, phase } => self.transfer(origin, transfer, phase),
             Event::Timed { origin, work, start, end } => {

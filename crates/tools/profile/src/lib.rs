@@ -55,7 +55,7 @@ pub fn start() {
     // This starts the clock.
     profiler.recorder();
     let counts = if profiler.0.counts_lines { Needs::LINE_COUNTS } else { Needs::empty() };
-    events::subscribe(profiler, Needs::WORK | Needs::TIMES | counts);
+    events::subscribe(profiler, Needs::WORK | Needs::TIMES | Needs::ANY_DEVICE | counts);
 }
 
 /// The child gets a journal of its own, and locks that no vanished thread holds.

@@ -51,6 +51,8 @@ pub struct State {
     rows: Vec<RowState>,
     wastes: FxHashMap<WasteKey, Counters>,
     devices: Vec<Option<Device>>,
+    /// For the records of the devices that are yet to be used.
+    pub caveats: Vec<String>,
     /// The files of the objects, by the loader's name for each and its bias.
     objects: FxHashMap<(std::path::PathBuf, usize), String>,
 }
@@ -266,8 +268,12 @@ impl State {
         }
         let mut peak = Counters::default();
         if self.devices[number].is_none() {
-            let device =
-                report::profile::Device { number: number as u32, backend: on.backend_name().into(), peak_bytes: 0 };
+            let device = report::profile::Device {
+                number: number as u32,
+                backend: on.backend_name().into(),
+                peak_bytes: 0,
+                caveats: self.caveats.clone(),
+            };
             peak = self.describe(Tag::Device, &[0], &device);
         }
         self.devices[number].get_or_insert_with(|| Device {

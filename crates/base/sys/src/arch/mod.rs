@@ -8,6 +8,7 @@ mod export;
 pub mod float;
 pub mod jumps;
 pub mod raw;
+pub mod references;
 mod registers;
 pub mod seccomp;
 pub mod tls;

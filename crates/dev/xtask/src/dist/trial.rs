@@ -53,7 +53,7 @@ fn try_out(folder: &Path, prefix: &Path) -> Result<()> {
         Ok(())
     };
     // The system's GCC may be too old for the other examples. The ranks race to unpack the libraries.
-    let halo = r#"mpicc.mpich -g -fopenmp -foffload=disable "$PREFIX/share/doc/ferry/examples/halo.c" -o halo -lm"#;
+    let halo = r#"mpicc.mpich -fopenmp -foffload=disable $(ferry flags) "$PREFIX/share/doc/ferry/examples/halo.c" -o halo -lm"#;
     expect(&format!("{halo}; mpirun.mpich -n 2 ferry run ./halo 16"), "halo: ok")?;
     expect("ferry check ./halo 16", "0 errors and 0 warnings in 50 regions")?;
     expect("ferry profile ./halo 16", "halo.c:")?;

@@ -28,6 +28,8 @@ impl Status {
     pub const INVALID_VALUE: Self = Self(1);
     pub const OUT_OF_MEMORY: Self = Self(2);
     pub const DEINITIALIZED: Self = Self(4);
+    pub const STUB_LIBRARY: Self = Self(34);
+    pub const NO_DEVICE: Self = Self(100);
     pub const INVALID_CONTEXT: Self = Self(201);
     pub const INVALID_HANDLE: Self = Self(400);
     pub const NOT_FOUND: Self = Self(500);
@@ -208,9 +210,12 @@ macro_rules! call {
 }
 pub(crate) use call;
 
-static LOADED: Lazy<std::result::Result<(Driver, Option<Ptx>), String>> = Lazy::new();
+type Loaded = std::result::Result<(Driver, Option<Ptx>), String>;
 
-fn load(file: impl AsRef<std::ffi::OsStr>) -> std::result::Result<(Driver, Option<Ptx>), String> {
+static INSTALLED: Lazy<Loaded> = Lazy::new();
+static OWN: Lazy<Loaded> = Lazy::new();
+
+fn load(file: impl AsRef<std::ffi::OsStr>) -> Loaded {
     // SAFETY: this is NVIDIA's driver, or one that stands in for it, and the tables have its types.
     unsafe {
         let library = Library::open(file)?;
@@ -219,27 +224,33 @@ fn load(file: impl AsRef<std::ffi::OsStr>) -> std::result::Result<(Driver, Optio
     }
 }
 
-/// `ferry run --device ptx` makes the usual name lead to ptx. Without the command, ptx lies beside this library.
-fn load_wanted() -> std::result::Result<(Driver, Option<Ptx>), String> {
-    match load("libcuda.so.1") {
-        Ok((_, None)) | Err(_)
-            if sys::env::setting("FERRY_DEVICE", |name| Some(name.eq_ignore_ascii_case("ptx"))) == Some(true) =>
-        {
-            let file = sys::source::library_path().unwrap_or_default().with_file_name("ptx/libcuda.so.1");
-            load(file)
-        }
-        usual => usual,
-    }
+fn driver_of(loaded: &'static Loaded) -> std::result::Result<&'static Driver, String> {
+    loaded.as_ref().map(|(driver, _)| driver).map_err(Clone::clone)
 }
 
 impl Driver {
-    pub fn get() -> std::result::Result<&'static Self, String> {
-        LOADED.get_or_init(load_wanted).as_ref().map(|(driver, _)| driver).map_err(Clone::clone)
+    /// The one that the usual name leads to.
+    pub fn installed() -> std::result::Result<&'static Self, String> {
+        driver_of(INSTALLED.get_or_init(|| load("libcuda.so.1")))
     }
 
-    /// There if the driver that has been loaded is ptx.
-    pub fn ptx() -> Option<&'static Ptx> {
-        LOADED.get()?.as_ref().ok()?.1.as_ref()
+    /// `ferry run --device ptx` makes the usual name lead to ptx. Otherwise ptx lies beside this library.
+    pub fn of_ptx() -> std::result::Result<&'static Self, String> {
+        let own = || load(sys::source::library_path().unwrap_or_default().with_file_name("ptx/libcuda.so.1"));
+        let installed = Self::installed().ok().filter(|installed| installed.ptx().is_some());
+        installed.map_or_else(|| driver_of(OWN.get_or_init(own)), Ok)
+    }
+
+    /// There if this driver is ptx.
+    pub fn ptx(&self) -> Option<&'static Ptx> {
+        let mut loaded = [&INSTALLED, &OWN].into_iter().filter_map(|loaded| loaded.get()?.as_ref().ok());
+        loaded.find(|(driver, _)| std::ptr::eq(driver, self))?.1.as_ref()
+    }
+
+    /// False if the driver is a stub or finds no card, as on a cluster's login node.
+    pub fn may_have_card(&self) -> bool {
+        // SAFETY: takes only a number.
+        !matches!(unsafe { (self.cuInit)(0) }, Status::STUB_LIBRARY | Status::NO_DEVICE)
     }
 
     /// Returns the number of cards.
@@ -312,7 +323,7 @@ impl Driver {
                 let error =
                     in_kernel("used an address that it does not have").caused_by(Cause::Access(DeviceAddr::NULL));
                 let error = error.help("run the program under `ferry check`, which names the line and the data");
-                return Self::ptx().into_iter().fold(error, |error, ptx| ptx.locate_fault(status, error));
+                return self.ptx().into_iter().fold(error, |error, ptx| ptx.locate_fault(status, error));
             }
             710 | 715 | 719 => return in_kernel("called abort or exit, or ran into a trap"),
             714 => {
@@ -321,7 +332,7 @@ impl Driver {
                     true => "raise OMP_STACKSIZE_DEV, as in OMP_STACKSIZE_DEV=1M",
                     false => "raise GOMP_NVPTX_NATIVE_GPU_THREAD_STACK_SIZE",
                 });
-                return Self::ptx().into_iter().fold(error, |error, ptx| ptx.locate_fault(status, error));
+                return self.ptx().into_iter().fold(error, |error, ptx| ptx.locate_fault(status, error));
             }
             1 if call.starts_with("cuMem") => "a device address is wrong, or the length runs past its allocation",
             1 if call == "cuLaunchKernel" => "if the card has too little shared memory, lower GOMP_NVPTX_LOWLAT_POOL",

@@ -1,4 +1,4 @@
-//! What the ptx device offers beyond NVIDIA's driver: the places of faults, counters, and the means for `ferry check`.
+//! What ptx offers beyond NVIDIA's driver: the places of faults, counters, shared memory, and the checker's means.
 
 use std::alloc::Layout;
 use std::ffi::{c_int, c_void};
@@ -60,6 +60,8 @@ sys::function_table! {
         Count: fn() -> Status;
         TakeCounts: fn(Handle, *const CountSink) -> Status;
         GetAddresses: fn(*mut u64, *mut u64, c_int) -> Status;
+        ShareHostMemory: fn() -> Status;
+        GetHostAddress: fn(*mut usize, u64) -> Status;
         GetFault: fn(Status, *mut u64, *const LineSink) -> Status;
     } optional {}
 }
@@ -115,6 +117,19 @@ impl Ptx {
         // SAFETY: both outlive the call.
         unsafe { (self.GetAddresses)(&mut start, &mut len, card) };
         DeviceAddr(start).untranslated().span(len as usize)
+    }
+
+    /// Lets device code follow host pointers from now on.
+    pub fn share_host_memory(&self) {
+        // SAFETY: has no preconditions.
+        unsafe { (self.ShareHostMemory)() };
+    }
+
+    /// Where the host can reach the device's byte at `addr`, until that is freed.
+    pub fn host_view(&self, addr: DeviceAddr) -> Option<HostAddr> {
+        let mut view = 0;
+        // SAFETY: `view` outlives the call.
+        (unsafe { (self.GetHostAddress)(&mut view, addr.0) } == Status::OK).then_some(HostAddr(view))
     }
 
     /// Has `host` hear of the accesses of the kernel that `run` starts.

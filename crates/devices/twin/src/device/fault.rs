@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use map::HostAddr;
 
+use super::globals::{self, Fault};
 use super::{pairs, stepping};
 use crate::protocol::{Control, Death};
 use sys::signals::{self, Registers};
@@ -57,10 +58,19 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
         // No fault, but another signal to the process group.
         return;
     }
-    if stepping::handle(signal, code, address as usize, &mut registers) {
-        return;
+    let (instruction, accessed) = (HostAddr(registers.cause_of(signal)), HostAddr(address as usize));
+    let guarded = match (signal, code) {
+        sys::arch::jumps::TRAP_FAULT => globals::on_trap(instruction),
+        (libc::SIGSEGV, sys::PROTECTED) if globals::is_forbidden(accessed, instruction) => {
+            Some(Fault::Forbidden(accessed))
+        }
+        _ => None,
+    };
+    match guarded {
+        Some(Fault::Handled) => return registers.jump(instruction.0),
+        None if stepping::handle(signal, code, accessed.0, &mut registers) => return,
+        _ => {}
     }
-    let instruction = HostAddr(registers.cause_of(signal));
     let own_version = pairs::from_host(instruction);
     if let Some(function) = own_version
         && (signal, code) == sys::arch::jumps::SLOW_JUMP_FAULT
@@ -74,13 +84,19 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
         // SAFETY: has no preconditions.
         unsafe { libc::_exit(128 + signal) }
     };
-    if own_version.is_some() || signal == libc::SIGSEGV && address == instruction.0 as u64 {
+    if let Some(Fault::Forbidden(variable)) = guarded {
+        address = pairs::to_host(variable).unwrap_or(variable).0 as u64;
+        death.is_host_variable.store(1, Relaxed);
+        // A trap has left the instruction pointer inside its instruction, from where the stack cannot be walked.
+        registers.jump(instruction.0);
+    } else if own_version.is_some() || signal == libc::SIGSEGV && address == instruction.0 as u64 {
         address = instruction.0 as u64;
         death.is_host_call.store(1, Relaxed);
         // SAFETY: no instruction has run at this address, so it has just been called.
         unsafe { registers.leave_function() };
     }
     death.address.store(address, Relaxed);
+    globals::open_pages();
     note_stack(death);
     // SAFETY: the locks of `stdout` may be held by the code that faulted, and what it printed before is worth having.
     unsafe {

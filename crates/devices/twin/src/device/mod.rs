@@ -1,6 +1,7 @@
 //! The twin's own side: it takes the process over, and serves the host's requests until the host goes.
 
 mod fault;
+mod globals;
 mod pairs;
 mod server;
 mod stepping;
@@ -52,7 +53,7 @@ fn serve(handover: Handover, runtime: &'static Runtime) -> c_int {
     let mut socket = unsafe { UnixStream::from_raw_fd(handover.socket_fd as c_int) };
     fault::install(control);
     if handover.is_watched != 0 {
-        stepping::enable(runtime.is_in_parallel);
+        stepping::report_to_checker(runtime.is_in_parallel);
     }
     (runtime.become_device)(handover.number as u32, handover.count as u32);
     start_language_runtimes();

@@ -11,6 +11,7 @@ use device::{Error, Result};
 use map::HostAddr;
 use sys::lock;
 
+use super::globals::{self, Watching};
 use super::{fault, pairs, stepping};
 use crate::channel::Endpoint;
 use crate::protocol::{BUFFER_BYTES, Control, Mailbox, Reply, Request};
@@ -128,7 +129,15 @@ impl Server {
                     return pairs::pair(self.mailbox.text(path_len), mode as i32, host_bias as usize);
                 }
                 Request::Stack {} => return Ok(self.put_stack()),
-                Request::Unpair { host_bias } => pairs::unpair(host_bias as usize),
+                Request::Unpair { host_bias } => {
+                    globals::release();
+                    pairs::unpair(host_bias as usize)
+                }
+                Request::GuardGlobals { is_debugged } => {
+                    let beside = if stepping::is_checked() { Watching::BesideChecker } else { Watching::Always };
+                    globals::guard(if is_debugged == 0 { beside } else { Watching::Never });
+                    true
+                }
                 Request::RunOpenMp { .. } | Request::RunOpenAcc { .. } | Request::Resume { .. } => true,
             }
         };

@@ -1,18 +1,19 @@
-//! Under `ferry check` the host protects pages of the twin's. An access to one is reported to the host, which decides,
-//! and is then stepped with the page open.
+//! Accesses to pages that the checker or the guard of globals has closed. Whichever did decides about each, which is
+//! then stepped with the page open.
 
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use events::Verdict;
+use map::HostAddr;
 use sys::signals::Registers;
 use sys::{PAGE, raw};
 
-use super::server;
+use super::{globals, server};
 use crate::protocol::Reply;
 
-/// Set once stepping is enabled.
+/// Set under `ferry check`.
 static IS_IN_PARALLEL: OnceLock<fn() -> bool> = OnceLock::new();
 
 thread_local! {
@@ -21,15 +22,20 @@ thread_local! {
     static IS_UNREPORTED: Cell<bool> = const { Cell::new(false) };
 }
 
-pub fn enable(is_in_parallel: fn() -> bool) {
+pub fn report_to_checker(is_in_parallel: fn() -> bool) {
     sys::warm_up();
     IS_IN_PARALLEL.get_or_init(|| is_in_parallel);
+}
+
+#[inline]
+pub fn is_checked() -> bool {
+    IS_IN_PARALLEL.get().is_some()
 }
 
 /// For the runtime's own work, during which the host cannot be asked.
 #[inline]
 pub fn unreported<T>(work: impl FnOnce() -> T) -> T {
-    if IS_IN_PARALLEL.get().is_none() {
+    if !is_checked() {
         return work();
     }
     let was_unreported = IS_UNREPORTED.replace(true);
@@ -40,9 +46,6 @@ pub fn unreported<T>(work: impl FnOnce() -> T) -> T {
 
 /// False if the signal is a real fault.
 pub fn handle(signal: c_int, code: c_int, address: usize, registers: &mut Registers) -> bool {
-    if IS_IN_PARALLEL.get().is_none() {
-        return false;
-    }
     if (signal, code) == (libc::SIGTRAP, libc::TRAP_TRACE) {
         for page in OPEN.take().into_iter().filter(|&page| page != 0) {
             // SAFETY: this handler opens it again when it is next used.
@@ -55,8 +58,12 @@ pub fn handle(signal: c_int, code: c_int, address: usize, registers: &mut Regist
         return false;
     }
     let (page, mut open) = (address & !(PAGE - 1), OPEN.get());
-    let verdict =
-        if IS_UNREPORTED.get() { Verdict::Step as u64 } else { unreported(|| report(page, address, registers)) };
+    let verdict = match globals::on_closed_page(HostAddr(address), HostAddr(registers.instruction())) {
+        Some(verdict) => verdict as u64,
+        None if !is_checked() => return false,
+        None if IS_UNREPORTED.get() => Verdict::Step as u64,
+        None => unreported(|| report(page, address, registers)),
+    };
     if verdict == Verdict::Step as u64 {
         // A gather may need more pages than there is room to remember, and then one stays open.
         open.rotate_right(1);

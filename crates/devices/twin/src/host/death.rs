@@ -33,6 +33,7 @@ pub fn explain(process: &Process, ending: Ending) -> Error {
     }
     let error = match (death.signal.load(Acquire), ending) {
         _ if death.is_host_call.load(Acquire) != 0 => bad_call(&device, address.untranslated()),
+        _ if death.is_host_variable.load(Acquire) != 0 => host_variable(&device, address.untranslated()),
         (libc::SIGSEGV | libc::SIGBUS, _) => bad_access(&device, process.number, address),
         (libc::SIGABRT, _) => Error::new(format_args!("{device} called abort")),
         (libc::SIGFPE, _) => Error::new(format_args!("{device} divided by zero, or had another arithmetic fault")),
@@ -68,6 +69,14 @@ fn bad_call(device: &str, function: HostAddr) -> Error {
         .caused_by(Cause::HostCall(function))
         .related("the function is at", function)
         .help("name it in `declare target enter(...) indirect`")
+}
+
+fn host_variable(device: &str, variable: HostAddr) -> Error {
+    let name =
+        sys::source::variable(variable).map_or_else(|| format!("the variable at {variable}"), |it| format!("`{it}`"));
+    Error::new(format_args!("{device} used {name}, which is not `declare target`"))
+        .note("a device has no copy of such a variable, and a `map` clause reaches only the text of its own region")
+        .help("name it in `declare target` (OpenACC: `declare create`) and `update` it, or pass it as an argument")
 }
 
 fn bad_access(device: &str, number: usize, address: DeviceAddr) -> Error {

@@ -12,10 +12,11 @@ use map::{DeviceAddr, HostAddr, HostRange, Storage, Variable};
 use sys::loaded::{self, LinkMap, Object};
 use sys::{host_memory, lock};
 
-use super::elf::{Functions, Sections};
-use super::seed;
+use super::constructed;
+use super::fitness::Fitness;
 use super::shadow::Shadow;
 use super::stream::TwinStream;
+use crate::elf::{self, Sections};
 use crate::protocol::{Reply, Request};
 
 #[derive(Default)]
@@ -64,7 +65,12 @@ impl Images {
         to_twin(&lock(&self.known), addr)
     }
 
-    pub fn refresh(&self, stream: &mut TwinStream, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
+    pub fn refresh(
+        &self,
+        stream: &mut TwinStream,
+        fitness: &Fitness,
+        publish: &mut dyn FnMut(ImageChange),
+    ) -> Result<()> {
         self.last_link.store(std::ptr::null_mut(), Ordering::Release);
         let (loads, unloads) = loaded::history();
         let objects = loaded::objects();
@@ -89,7 +95,10 @@ impl Images {
         }
         // After all are paired, because one object's table may name what another defines.
         for image in new_images {
-            changes.push(ImageChange::Loaded(initialise(&mut known, image, stream)?));
+            changes.push(ImageChange::Loaded(initialise(&mut known, image, fitness, stream)?));
+        }
+        if !changes.is_empty() {
+            stream.demand(Request::GuardGlobals { is_debugged: super::spawn::is_debugged().into() })?;
         }
         // Unlocked first: publishing takes the map's lock, under which `to_twin` is called.
         drop(known);
@@ -122,8 +131,7 @@ fn to_twin(known: &[HostObject], addr: HostAddr) -> Option<DeviceAddr> {
 
 fn pair(known: &mut Vec<HostObject>, object: Object, stream: &mut TwinStream) -> Result<Option<NewImage>> {
     let path = object.path().unwrap_or_default();
-    let file = if sys::source::is_runtime(&path) { None } else { sys::elf::contents(&path) };
-    let sections = file.and_then(|file| Sections::parse(&file, object.bias)).unwrap_or_default();
+    let sections = Sections::of(&object).unwrap_or_default();
     let tables = tables_of(&object, &path, &sections);
     let is_image = sections.has_regions || !tables.variables.is_empty() || !tables.indirect.is_empty();
     let mut new = HostObject {
@@ -153,8 +161,7 @@ fn pair(known: &mut Vec<HostObject>, object: Object, stream: &mut TwinStream) ->
 }
 
 fn tables_of(object: &Object, path: &std::path::Path, sections: &Sections) -> HostTables {
-    // SAFETY: the sections are those of a loaded object.
-    let own = unsafe { HostTables::read([sections.functions, sections.variables, sections.indirect]) };
+    let own = sections.tables();
     if !sections.has_regions || !own.functions.is_empty() {
         return own;
     }
@@ -175,45 +182,39 @@ fn tables_of(object: &Object, path: &std::path::Path, sections: &Sections) -> Ho
 }
 
 /// Gives an object's variables their first values and its functions their shadow, and returns the variables.
-fn initialise(known: &mut [HostObject], image: NewImage, stream: &mut TwinStream) -> Result<Vec<Variable>> {
+fn initialise(
+    known: &mut [HostObject],
+    image: NewImage,
+    fitness: &Fitness,
+    stream: &mut TwinStream,
+) -> Result<Vec<Variable>> {
     let NewImage { index, sections, mut tables } = image;
     tables.variables.sort_by_key(|variable| variable.host.start);
     tables.variables.dedup_by_key(|variable| variable.host.start);
     let placed = tables.variables.iter().filter_map(|variable| {
         let own = to_twin(known, variable.host.start)?;
         let storage = if variable.is_link { Storage::LinkAt(own) } else { Storage::At(own) };
-        Some((Variable { host: variable.host, storage }, own))
+        Some(Variable { host: variable.host, storage })
     });
-    let (variables, addresses): (Vec<Variable>, Vec<DeviceAddr>) = placed.unzip();
+    let variables: Vec<Variable> = placed.collect();
     let ranges: Vec<HostRange> = variables.iter().map(|variable| variable.host).collect();
 
     let object = known[index].object.clone();
-    if !ranges.is_empty() {
-        let is_writable = |range: HostRange| {
-            let covers =
-                |kind, flag| object.segments(kind).any(|(segment, flags)| flags & flag != 0 && segment.overlaps(range));
-            covers(libc::PT_LOAD, libc::PF_W) && !covers(libc::PT_GNU_RELRO, libc::PF_R)
-        };
-        let seeded = seed::dynamically_initialised(
-            sections.initialisers,
-            sections.offset_table,
-            &Functions::of(&object),
-            &ranges,
-            object.bias,
-        );
-        for variable in seeded.into_iter().filter(|&variable| is_writable(ranges[variable])) {
-            // SAFETY: the variable lies in a loaded object.
-            let mut bytes = unsafe { host_memory::bytes(ranges[variable]) };
-            // A constructor that ran on the device would have stored the device's addresses of other variables.
-            for word in bytes.as_chunks_mut::<8>().0 {
-                let pointer = HostAddr(usize::from_ne_bytes(*word));
-                let target = ranges.partition_point(|range| range.end() <= pointer);
-                if let Some(range) = ranges.get(target).filter(|range| range.contains(pointer)) {
-                    *word = addresses[target].plus(pointer.offset_from(range.start)).0.to_ne_bytes();
-                }
-            }
-            stream.write(addresses[variable], &bytes)?;
+    let values = constructed::values(&object, &sections, &tables).unwrap_or_else(|| {
+        fitness.note_guessed_values(&known[index].path);
+        constructed::guessed_values(&object, &sections, &tables)
+    });
+    // A constructor that ran on the device would have stored the device's addresses of variables, code and constants.
+    let is_on_device = |addr: HostAddr| {
+        ranges.get(ranges.partition_point(|range| range.end() < addr)).is_some_and(|range| range.start <= addr)
+            || known.iter().any(|it| it.object.extent().contains(addr) && elf::is_constant(&it.object, addr))
+    };
+    for (variable, mut bytes) in values {
+        for word in bytes.as_chunks_mut::<8>().0 {
+            let pointer = Some(HostAddr(usize::from_ne_bytes(*word))).filter(|&it| !it.is_null() && is_on_device(it));
+            *word = pointer.and_then(|it| to_twin(known, it)).map_or(*word, |own| own.0.to_ne_bytes());
         }
+        to_twin(known, variable).map_or(Ok(()), |own| stream.write(own, &bytes))?;
     }
     // An executable that is not position independent has the same addresses on both sides, and needs no shadow.
     // A function that another object overrides gets its jump in that object's shadow.

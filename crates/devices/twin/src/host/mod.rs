@@ -1,35 +1,48 @@
 //! The twin as a back end.
 
+mod constructed;
 mod death;
-mod elf;
 mod files;
+mod fitness;
 mod images;
 mod inspect;
 mod keeper;
 mod memory;
-mod mpi;
 mod output;
 mod process;
-mod seed;
 mod shadow;
 mod spawn;
 mod stream;
 
 use std::ffi::CString;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use device::{Backend, Device, DeviceType, ImageChange, Kernel, Layout, MemoryUse, Provider, Result, Stream, Traits};
+use device::{
+    Backend, Chosen, Device, DeviceType, ImageChange, Kernel, Layout, MemoryUse, Provider, Result, Stream, Traits,
+};
 use events::Inspect;
 use map::{Block, DeviceAddr, HostAddr};
 
+pub use constructed::keep_constructed_values;
+use fitness::Fitness;
 use process::Process;
 
-pub const PROVIDER: Provider = Provider { names: &["twin"], machines: &[], is_linked: || false, probe };
+pub const PROVIDER: Provider = Provider {
+    name: "twin",
+    machines: &[],
+    is_stand_in: true,
+    serves_without_image: fitness::program_uses_devices,
+    probe,
+};
 
 /// Each twin's addresses have a zone of their own.
 const MOST_TWINS: usize = 16;
 
-fn probe() -> std::result::Result<Backend, String> {
+/// What to add to an address of each twin's, to get the host's for the same memory.
+static WINDOW_OFFSETS: [AtomicUsize; MOST_TWINS] = [const { AtomicUsize::new(0) }; MOST_TWINS];
+
+fn probe(chosen: Chosen) -> std::result::Result<Backend, String> {
     let required = device::images::requirements();
     if required.shared_memory() {
         return Err(format!("its memory is separate, and the program requires {required}"));
@@ -40,7 +53,8 @@ fn probe() -> std::result::Result<Backend, String> {
     }
     let parse = |text: &str| text.parse().ok().filter(|count| (1..=MOST_TWINS).contains(count));
     let count = sys::env::setting("FERRY_DEVICES", parse).unwrap_or(1);
-    let open = Box::new(move |number, _| open(number, count));
+    let fitness = Arc::new(Fitness::of_program(chosen)?);
+    let open = Box::new(move |number, _| open(number, count, fitness.clone()));
     Ok(Backend { device_type: DeviceType::NOT_HOST, count, describe: Box::new(describe), open })
 }
 
@@ -48,25 +62,27 @@ fn describe() -> String {
     format!("a second process with {} MiB of its own, on {} cores", memory::capacity() >> 20, sys::cpus::usable_cores())
 }
 
-fn open(number: usize, count: usize) -> Result<Box<dyn Device>> {
+fn open(number: usize, count: usize, fitness: Arc<Fitness>) -> Result<Box<dyn Device>> {
     let process = Arc::new(Process::start(number, count)?);
     device::stray::watch_for_device_addresses(number, "twin", process.memory.device_range());
-    mpi::open_window(number, &process.memory);
+    let window = process.memory.window();
+    WINDOW_OFFSETS[number].store(window.host.start.offset_from(window.base.untranslated()), Ordering::Release);
     let traits = Traits {
         name: c"ferry twin".into(),
         vendor: c"ferry".into(),
         driver: CString::new(concat!("ferry ", env!("CARGO_PKG_VERSION"))).unwrap_or_default(),
         uid: CString::new(format!("TWIN-{number}")).ok(),
         layout: if process.inspector.is_some() { Layout::Guarded } else { Layout::LikeHost },
-        window: process.memory.window(),
+        window,
         ..Traits::default()
     };
-    Ok(Box::new(Twin { process, images: images::Images::default(), traits }))
+    Ok(Box::new(Twin { process, images: images::Images::default(), fitness, traits }))
 }
 
 struct Twin {
     process: Arc<Process>,
     images: images::Images,
+    fitness: Arc<Fitness>,
     traits: Traits,
 }
 
@@ -102,14 +118,18 @@ impl Device for Twin {
     }
 
     fn resolve_symbols(&self) {
-        mpi::intercept();
+        device::mpi::intercept(|twin, addr| {
+            Some(addr.untranslated().plus(WINDOW_OFFSETS[twin].load(Ordering::Acquire)))
+        });
     }
 
     fn refresh_images(&self, stream: &mut dyn Stream, publish: &mut dyn FnMut(ImageChange)) -> Result<()> {
-        self.images.refresh(stream.as_own()?, publish)
+        self.fitness.refresh()?;
+        self.images.refresh(stream.as_own()?, &self.fitness, publish)
     }
 
     fn kernel(&self, function: HostAddr) -> Result<Option<Kernel>> {
+        self.fitness.admit(function)?;
         Ok(self.images.to_twin(function).map(|function| Kernel(function.0)))
     }
 

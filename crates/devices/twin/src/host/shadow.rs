@@ -9,8 +9,8 @@ use sys::arch::jumps::{self, FAR_JUMP_BYTES, NEAR_JUMP_BYTES};
 use sys::host_memory;
 use sys::loaded::Object;
 
-use super::elf::Functions;
 use super::stream::TwinStream;
+use crate::elf::Functions;
 use crate::protocol::{Reply, Request};
 
 /// An object without `indirect` functions has no virtual call that can succeed. Its vtables are copied only so that

@@ -1,14 +1,15 @@
-//! Starts the program's executable a second time, as a twin.
+//! Starts the program's executable a second time, as a twin, and the command that examines it.
 
 use std::ffi::{CString, OsStr, OsString, c_char, c_int};
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use super::files::{self, Kept};
 use super::keeper::Pids;
 use crate::protocol::{HANDOVER_VARIABLE, Handover};
+use report::survey::Survey;
 use sys::loaded::{self, Object};
 
 /// A memory file with the library that keeps the constructors of the program's libraries from running in the twin.
@@ -62,10 +63,26 @@ pub fn spawn(handover: Handover, output: [RawFd; 2], audit_library: &Kept) -> io
     let files =
         [handover.memory_fd as RawFd, handover.socket_fd as RawFd, library.as_raw_fd(), audit_library.as_raw_fd()];
     let (arguments, environment) = (c_strings(arguments), c_strings(environment));
-    let spawn = || spawn_with(&arguments, &environment, files, output);
+    let spawn = || spawn_with(&arguments, &environment, &files, output);
     let start = || if is_debugged { Pids::without_keeper(&spawn) } else { Pids::start(&spawn) };
     // A sanitizer works only with the usual layout of the address space.
     if sanitizers.is_empty() { with_other_layout(start) } else { start() }
+}
+
+/// Asks the command what these objects' sources need. A keeper hides it from the program's `wait` and its SIGCHLD.
+pub fn survey(objects: &[&Object]) -> Option<Survey> {
+    let paths = objects.iter().map(|object| object.path().unwrap_or_default().into());
+    let arguments = c_strings([sys::source::command().into(), "survey".into()].into_iter().chain(paths));
+    let (mut answer, complaints) = (files::in_memory(c"ferry-survey").ok()?, files::in_memory(c"ferry-survey").ok()?);
+    let output = [answer.as_raw_fd(), complaints.as_raw_fd()];
+    let Pids { child, .. } = Pids::start(&|| spawn_with(&arguments, &[], &[], output)).ok()?;
+    // SAFETY: the keeper is ours to wait for.
+    while unsafe { libc::waitpid(child, std::ptr::null_mut(), libc::__WALL) } < 0
+        && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
+    {}
+    let mut json = Vec::new();
+    answer.rewind().and_then(|()| answer.read_to_end(&mut json)).ok()?;
+    Survey::from_json(&json)
 }
 
 fn before_inherited(variable: &str, mut list: OsString) -> OsString {
@@ -89,7 +106,7 @@ fn room_for_static_tls(objects: &[Object]) -> OsString {
     format!("glibc.rtld.optional_static_tls={}", needed + USUAL_SPARE_BYTES).into()
 }
 
-fn is_debugged() -> bool {
+pub fn is_debugged() -> bool {
     let status = std::fs::read("/proc/thread-self/status").unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
     let is_traced =
@@ -138,7 +155,7 @@ fn c_strings(texts: impl Iterator<Item = OsString>) -> Vec<CString> {
 fn spawn_with(
     arguments: &[CString],
     environment: &[CString],
-    files: [RawFd; 4],
+    files: &[RawFd],
     output: [RawFd; 2],
 ) -> io::Result<libc::pid_t> {
     let pointers = |texts: &[CString]| -> Vec<*mut c_char> {
@@ -150,7 +167,7 @@ fn spawn_with(
         let (mut actions, mut attributes, mut signals) = std::mem::zeroed();
         libc::posix_spawn_file_actions_init(&mut actions);
         // A duplicate survives the `exec`. Before glibc 2.29, one of a descriptor onto itself does not.
-        let round_trips = files.into_iter().flat_map(|fd| [(fd, libc::STDOUT_FILENO), (libc::STDOUT_FILENO, fd)]);
+        let round_trips = files.iter().flat_map(|&fd| [(fd, libc::STDOUT_FILENO), (libc::STDOUT_FILENO, fd)]);
         for (from, to) in round_trips.chain(output.into_iter().zip([libc::STDOUT_FILENO, libc::STDERR_FILENO])) {
             libc::posix_spawn_file_actions_adddup2(&mut actions, from, to);
         }
@@ -158,7 +175,7 @@ fn spawn_with(
         libc::sigfillset(&mut signals);
         libc::posix_spawnattr_setsigmask(&mut attributes, &signals);
         libc::posix_spawnattr_setflags(&mut attributes, libc::POSIX_SPAWN_SETSIGMASK as _);
-        let error = libc::posix_spawn(
+        let error = libc::posix_spawnp(
             &mut pid,
             arguments[0].as_ptr(),
             &actions,

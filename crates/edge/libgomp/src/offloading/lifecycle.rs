@@ -11,7 +11,7 @@ use sched::target::DeviceHooks;
 use super::{Pointer, host};
 
 const SETUP: Setup = Setup {
-    providers: &[cuda::PROVIDER, plugin::PROVIDER, twin::PROVIDER],
+    providers: &[cuda::PROVIDER, plugin::PROVIDER, cuda::PTX_PROVIDER, twin::PROVIDER],
     start_tools,
     start_openacc_tools: tool_api::load_named_tools,
     local_rank: || report::job::Rank::own().map(|own| own.local),
@@ -67,6 +67,9 @@ static LOAD: extern "C" fn() = {
         if check::is_wanted() || profile::is_wanted() {
             // The checker must be there before the program has threads, and the profiler before its first call.
             start_tools();
+        }
+        if devices::insists_on(&twin::PROVIDER) {
+            twin::keep_constructed_values();
         }
     }
     load

@@ -1,16 +1,18 @@
 //! Which devices the program has. They are all of one back end, chosen at the first question about devices.
 
+mod choice;
 mod lifecycle;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use device::gpu::Icvs;
-use device::{Backend, DeviceType, Error, Provider, Result, images};
+use device::{Backend, Chosen, DeviceType, Error, Provider, Result};
 use sched::target::OffloadPolicy;
 use sys::fork::Lazy;
 use sys::lock;
 
+use self::choice::Choice;
 pub use self::lifecycle::{after_fork_in_child, at_exit, image_registered, image_unregistered};
 use crate::state::DeviceState;
 
@@ -26,27 +28,16 @@ pub struct Setup {
     pub local_rank: fn() -> Option<u32>,
 }
 
-/// `FERRY_DEVICE`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Choice {
-    /// Not set: a GPU if the program has use for one.
-    GpuOrHost,
-    GpuOrStandIn,
-    Host,
-    Named(&'static str),
-}
-
 struct Devices {
     backend: Option<Backend>,
-    name: &'static str,
+    provider: Option<&'static Provider>,
     slots: Box<[OnceLock<DeviceState>]>,
     /// The device of a program that does not choose one.
     usual: usize,
     opening: Mutex<()>,
     /// Why the back ends that were tried have no device.
     reasons: Vec<String>,
-    /// Whether a device may yet turn up with an image in a library that is loaded later.
-    awaits_image: bool,
+    chosen: Chosen,
 }
 
 /// The process is a device, which runs regions and has no devices of its own.
@@ -66,6 +57,7 @@ struct Process {
     has_asked_for_gpu: AtomicBool,
     /// It comes from a `fork` of a process that had data on a device.
     has_lost_data: AtomicBool,
+    has_warned: AtomicBool,
 }
 
 static PROCESS: Process = Process {
@@ -74,6 +66,7 @@ static PROCESS: Process = Process {
     devices: Lazy::new(),
     has_asked_for_gpu: AtomicBool::new(false),
     has_lost_data: AtomicBool::new(false),
+    has_warned: AtomicBool::new(false),
 };
 
 pub fn set_up(setup: Setup) {
@@ -94,7 +87,7 @@ pub(crate) fn setup() -> Option<&'static Setup> {
     PROCESS.setup.get().filter(|_| inside().is_none())
 }
 
-/// Threads that race here each probe, which starts nothing.
+/// Threads that race here each probe, which opens no device.
 #[inline]
 fn devices() -> &'static Devices {
     PROCESS.devices.get_or_init(Devices::discover)
@@ -104,23 +97,24 @@ fn providers() -> &'static [Provider] {
     setup().map_or(&[], |setup| setup.providers)
 }
 
-fn choice() -> Choice {
-    let parse = |text: &str| match text.to_ascii_lowercase().as_str() {
-        "auto" => Some(Choice::GpuOrStandIn),
-        "host" => Some(Choice::Host),
-        name => providers().iter().find(|it| it.names.contains(&name)).map(|it| Choice::Named(it.names[0])),
-    };
-    sys::env::setting("FERRY_DEVICE", parse).unwrap_or(Choice::GpuOrHost)
+/// Whether a program that can run on `provider` at all will do so, unless it finds a better device.
+pub fn insists_on(provider: &Provider) -> bool {
+    Choice::peek(providers()).insists_on(provider)
 }
 
 pub(crate) fn ask_for_gpu() {
-    if !PROCESS.has_asked_for_gpu.swap(true, Ordering::Relaxed) {
+    if !PROCESS.has_asked_for_gpu.swap(true, Ordering::Relaxed) && Choice::peek(providers()) == Choice::GpuOrHost {
         look_again();
     }
 }
 
+/// An image or a request for a GPU may change the choice, until a device has been opened.
 fn look_again() {
-    if PROCESS.devices.get().is_some_and(|found| found.awaits_image) {
+    let may_improve = |found: &Devices| {
+        let has_no_gpu = found.provider.is_none_or(|provider| provider.machines.is_empty());
+        found.chosen == Chosen::ByDefault && has_no_gpu && found.open_devices().next().is_none()
+    };
+    if PROCESS.devices.get().is_some_and(may_improve) {
         PROCESS.devices.reset();
     }
 }
@@ -130,39 +124,31 @@ impl Devices {
         // Before a driver's threads or the twin's keeper share this memory, which would make it take milliseconds.
         sys::sync::enable_biased_locks();
         let is_disabled = inside().is_some() || sched::target::offload_policy() == OffloadPolicy::Disabled;
-        let choice = if is_disabled { Choice::Host } else { choice() };
+        let choice = if is_disabled { Choice::Host } else { Choice::read(providers()) };
         setup().into_iter().for_each(|setup| (setup.start_tools)());
         let (mut reasons, has_asked) = (Vec::new(), PROCESS.has_asked_for_gpu.load(Ordering::Relaxed));
-        let found = providers().iter().find_map(|provider| {
-            let has_image = provider.machines.iter().any(|&machine| !images::registered(machine).is_empty());
-            let is_wanted = match choice {
-                // Any other program without an image keeps to the host, where its regions must run anyway.
-                Choice::GpuOrHost => {
-                    has_image || !provider.machines.is_empty() && (has_asked || (provider.is_linked)())
-                }
-                Choice::GpuOrStandIn => has_image || provider.machines.is_empty(),
-                Choice::Host => false,
-                Choice::Named(name) => name == provider.names[0],
-            };
-            let probed = is_wanted.then(provider.probe)?;
-            probed
-                .map(|backend| (provider.names[0], backend))
-                .map_err(|why| reasons.push(format!("{}: {why}", provider.names[0])))
-                .ok()
+        let found = providers().iter().filter(|provider| choice.tries(provider, has_asked)).find_map(|provider| {
+            let backend = (provider.probe)(choice.chosen());
+            Some((provider, backend.map_err(|why| reasons.push(format!("{}: {why}", provider.name))).ok()?))
         });
-        if found.is_none() && matches!(choice, Choice::Named(_) | Choice::GpuOrStandIn) {
-            sys::diagnostics::warn(format_args!("no device, so regions run on the host ({})", reasons.join("; ")));
+        let (provider, backend) = found.unzip();
+        // A driver refuses the child of a `fork`, and on the host that would go on with stale data.
+        let backend = backend.or_else(|| PROCESS.has_lost_data.load(Ordering::Relaxed).then(lost_device));
+        if backend.is_none() && choice != Choice::GpuOrHost && !reasons.is_empty() {
+            // Threads that race here would each say it.
+            if !PROCESS.has_warned.swap(true, Ordering::Relaxed) {
+                sys::diagnostics::warn(format_args!("no device, so regions run on the host ({})", reasons.join("; ")));
+            }
         }
-        let (name, backend) = found.unzip();
         let count = backend.as_ref().map_or(0, |backend| backend.count);
         // Loaded as a plain library, ferry leaves every rank on device 0, as libgomp does.
         let rank = setup().filter(|_| count > 1 && choice != Choice::GpuOrHost).and_then(|setup| (setup.local_rank)());
         Self {
             usual: rank.map_or(0, |rank| rank as usize % count),
             slots: (0..count).map(|_| OnceLock::new()).collect(),
-            awaits_image: backend.is_none() && choice == Choice::GpuOrHost,
+            chosen: choice.chosen(),
             backend,
-            name: name.unwrap_or("host"),
+            provider,
             opening: Mutex::new(()),
             reasons,
         }
@@ -170,17 +156,17 @@ impl Devices {
 
     #[cold]
     fn open(&'static self, number: usize) -> Result<&'static DeviceState> {
-        let (Some(backend), Some(slot)) = (&self.backend, self.slots.get(number)) else {
-            return Err(no_such_device(number as i32));
-        };
         if PROCESS.has_lost_data.load(Ordering::Relaxed) {
             return Err(data_stayed_with_parent(number));
         }
+        let (Some(provider), Some(backend), Some(slot)) = (self.provider, &self.backend, self.slots.get(number)) else {
+            return Err(no_such_device(number as i32));
+        };
         let _opening = lock(&self.opening);
         if let Some(device) = slot.get() {
             return Ok(device);
         }
-        let device = DeviceState::new(number, self.name, (backend.open)(number, initial_icvs(number))?)?;
+        let device = DeviceState::new(number, provider.name, (backend.open)(number, initial_icvs(number))?)?;
         // SAFETY: the library is never unloaded.
         unsafe {
             if self.open_devices().next().is_none() {
@@ -213,7 +199,12 @@ pub(crate) fn device_type() -> Option<DeviceType> {
 
 /// Whether the devices run GCC's images, and not the host's code.
 pub(crate) fn are_gpus() -> bool {
-    providers().iter().any(|provider| provider.names[0] == devices().name && !provider.machines.is_empty())
+    devices().provider.is_some_and(|provider| !provider.machines.is_empty())
+}
+
+/// Whether `auto` has given the program stand-ins for GPUs.
+pub(crate) fn are_unasked_stand_ins() -> bool {
+    devices().chosen == Chosen::ByDefault && devices().provider.is_some_and(|provider| provider.is_stand_in)
 }
 
 fn initial_icvs(number: usize) -> Icvs {
@@ -251,11 +242,16 @@ pub(crate) fn no_such_device(number: i32) -> Error {
 /// Calls `each` with every back end's name, its number of devices, and a description or the reason for having none.
 pub fn describe(mut each: impl FnMut(&str, usize, &str)) {
     for provider in providers() {
-        match (provider.probe)() {
-            Ok(backend) => each(provider.names[0], backend.count, &(backend.describe)()),
-            Err(why) => each(provider.names[0], 0, &why),
+        match (provider.probe)(Chosen::ByName) {
+            Ok(backend) => each(provider.name, backend.count, &(backend.describe)()),
+            Err(why) => each(provider.name, 0, &why),
         }
     }
+}
+
+fn lost_device() -> Backend {
+    let open = Box::new(|number, _| Err(data_stayed_with_parent(number)));
+    Backend { device_type: DeviceType::NOT_HOST, count: 1, describe: Box::new(String::new), open }
 }
 
 #[cold]

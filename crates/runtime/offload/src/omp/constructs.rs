@@ -211,6 +211,10 @@ fn run(
         if tasks::offload_policy() == OffloadPolicy::Mandatory {
             return Err(errors::no_image(device).note("OMP_TARGET_OFFLOAD is mandatory, so the host may not stand in"));
         }
+        // libgomp would go on, with whatever the host's copies hold.
+        if crate::devices::are_unasked_stand_ins() && device.may_hold_data() && !device.has_ended() {
+            return Err(errors::no_image(device).note("the device holds data, so the host cannot stand in"));
+        }
     }
     let thread_limit = match call.geometry {
         Geometry::OpenMp { thread_limit, .. } => Some(thread_limit).filter(|&limit| limit > 0),

@@ -1,4 +1,4 @@
-//! Lets any MPI take the twin's addresses for buffers, as a GPU-aware MPI takes a GPU's.
+//! Lets any MPI take a stand-in's device addresses for buffers, as a GPU-aware MPI takes a GPU's.
 //!
 //! Opening those addresses to the host during a call would not do: MPI keeps them past a non-blocking call, and gives
 //! them to the kernel, the network and other ranks. So each call gets the host's own window on the same memory instead.
@@ -6,18 +6,16 @@
 
 use std::ffi::{CStr, CString, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Mutex, OnceLock};
 
-use device::{Window, stray};
 use events::Event;
-use map::HostAddr;
+use map::{DeviceAddr, HostAddr};
 use sys::loaded::{self, Object};
 use sys::{imports, lock};
 
-use super::MOST_TWINS;
-use super::memory::Memory;
+use crate::stray;
 
 /// The routines that take buffers, with a letter for each argument: `r` is a buffer that is only read, and `w` one that
 /// may be written. All are among the six in registers. A name also stands for its non-blocking, persistent and
@@ -42,8 +40,12 @@ const ROUTINES: [(&str, &str); 13] = [
 /// MPI 4 has about 300 such routines, if each `PMPI_` name is the same function as its `MPI_` name.
 const STUBS: usize = 1024;
 
-/// What to add to an address of each twin's.
-static WINDOW_OFFSETS: [AtomicUsize; MOST_TWINS] = [const { AtomicUsize::new(0) }; MOST_TWINS];
+/// Where the host can reach an address of the device with this number. `None` if the device has nothing there.
+type HostView = fn(usize, DeviceAddr) -> Option<HostAddr>;
+
+static HOST_VIEW: OnceLock<HostView> = OnceLock::new();
+/// How many objects had ever been loaded when the imports were last replaced.
+static LOADS: AtomicU64 = AtomicU64::new(0);
 /// Each stub's routine, and the letters of its arguments.
 static TARGETS: [[AtomicUsize; 2]; STUBS] = [const { [const { AtomicUsize::new(0) }; 2] }; STUBS];
 
@@ -53,19 +55,17 @@ sys::intercepting_stubs!(ferry_mpi_stubs, STUBS, translate);
 extern "C" fn translate(arguments: &mut [usize; 6], stub: usize) -> usize {
     let [routine, letters] = TARGETS[stub].each_ref().map(|word| word.load(Acquire));
     for (buffer, letter) in arguments.iter_mut().zip(letters.to_le_bytes()) {
-        if let (b'r' | b'w', Some(twin)) = (letter, stray::owner(HostAddr(*buffer))) {
+        let device = HostAddr(*buffer).untranslated();
+        if matches!(letter, b'r' | b'w')
+            && let Some(view) = stray::owner(HostAddr(*buffer)).and_then(|number| HOST_VIEW.get()?(number, device))
+        {
             if letter == b'w' {
-                events::emit(|| Event::Lent { device: HostAddr(*buffer).untranslated() });
+                events::emit(|| Event::Lent { device });
             }
-            *buffer = buffer.wrapping_add(WINDOW_OFFSETS[twin].load(Acquire));
+            *buffer = view.0;
         }
     }
     routine
-}
-
-pub fn open_window(twin: usize, memory: &Memory) {
-    let Window { base, host } = memory.window();
-    WINDOW_OFFSETS[twin].store(host.start.offset_from(base.untranslated()), Release);
 }
 
 /// The letters for the arguments of the C routine `symbol`.
@@ -121,9 +121,15 @@ fn stub_for(routine: HostAddr, letters: &str) -> Option<HostAddr> {
     Some(HostAddr::of(&raw const ferry_mpi_stubs).plus(stub * sys::arch::STUB_BYTES))
 }
 
-/// Called when a twin starts, and again after objects have been loaded.
-pub fn intercept() {
-    let objects = loaded::objects();
+/// Whether an object has been loaded since the last call of [`intercept`].
+pub fn is_behind() -> bool {
+    loaded::history().0 != LOADS.load(Acquire)
+}
+
+/// To be called when a device opens, and again after objects have been loaded. It calls the loader.
+pub fn intercept(host_view: HostView) {
+    HOST_VIEW.get_or_init(|| host_view);
+    let ((loads, _), objects) = (loaded::history(), loaded::objects());
     if objects.iter().any(|object| object.is_named("libmpi")) {
         for object in &objects {
             // SAFETY: a stub passes all arguments on to the routine that it stands for.
@@ -135,6 +141,7 @@ pub fn intercept() {
             };
         }
     }
+    LOADS.store(loads, Release);
 }
 
 #[cfg(test)]

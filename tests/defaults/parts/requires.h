@@ -1,0 +1,1 @@
+#pragma omp requires unified_shared_memory
