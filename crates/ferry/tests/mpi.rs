@@ -6,7 +6,7 @@ use std::time::Duration;
 use report::findings::{Kind, Report};
 use report::profile::Profile;
 use tempfile::TempDir;
-use testkit::{Language, Outcome, RunWithin, Toolchain, checked, is_installed, repository};
+use testkit::{LIBRARIES, Language, Outcome, RunWithin, Toolchain, checked, is_installed, repository};
 
 const FERRY: &str = env!("CARGO_BIN_EXE_ferry");
 
@@ -25,8 +25,10 @@ fn with_each_mpi(source: &str, flags: &str, test: impl Fn(&Job)) {
 /// The same, and then again with an image, for ptx.
 fn with_each_mpi_and_device(source: &str, flags: &str, test: impl Fn(&Job)) {
     with_each_mpi(source, flags, &test);
-    // An unpacked compiler does not look among the system's libraries for those that MPI's need.
-    built_by(Some(&Toolchain::find().unwrap()), source, &format!("{flags} -Wl,--allow-shlib-undefined"), test);
+    // An unpacked compiler does not look among the system's libraries, and must find its own C library first.
+    let gcc = Toolchain::find().unwrap();
+    let folders = format!("-L{} -L/{LIBRARIES}", gcc.loader().unwrap().1[0].display());
+    built_by(Some(&gcc), source, &format!("{flags} {folders} -Wl,--allow-shlib-undefined"), test);
 }
 
 fn built_by(gcc: Option<&Toolchain>, source: &str, flags: &str, test: impl Fn(&Job)) {

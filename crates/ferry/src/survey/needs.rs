@@ -10,6 +10,8 @@ use std::path::PathBuf;
 use super::outline::{Kind, Outline, Token, texts};
 use super::{c, fortran};
 
+const GANG_NUMBER: &str = "__builtin_goacc_parlevel_id";
+
 /// The routines whose calls the compiler has replaced with the host's answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Folded {
@@ -80,13 +82,15 @@ impl Source {
 }
 
 pub fn of(sources: &[Source]) -> Vec<Need> {
-    const IN_DIRECTIVES: [&str; 5] = ["unified_shared_memory", "self_maps", "variant", "metadirective", "nohost"];
+    const WORDS: [&str; 6] = ["unified_shared_memory", "self_maps", "variant", "metadirective", "nohost", GANG_NUMBER];
     let mut needs = Vec::new();
-    for source in sources.iter().filter(|it| it.mentions(IN_DIRECTIVES.into_iter().chain(it.folded.routines()))) {
+    for source in sources.iter().filter(|it| it.mentions(WORDS.into_iter().chain(it.folded.routines()))) {
         let of_directives = source.outline().directives.iter().filter_map(|directive| of_directive(source, directive));
         for (need, origin) in of_directives.chain(of_calls(source)) {
             needs.push(Need { regions: origin.map(|origin| regions(origin, sources)).unwrap_or_default(), ..need });
         }
+        let counts_gangs = source.outline().code.iter().find(|token| token.text == GANG_NUMBER);
+        needs.extend(counts_gangs.map(|token| source.need(token, "a gang's number", "is 0 in the host's code")));
     }
     needs
 }

@@ -119,7 +119,6 @@ impl Test {
                 "dg-additional-sources" => {
                     build = split().fold(build, |b, file| b.source(self.source.with_file_name(file)))
                 }
-                // ferry's own back end asks ptx for it, but stock libgomp and GCC's plugin cannot.
                 "dg-require-effective-target" if first == "omp_usm" && device.runs_nvptx() => {
                     variables.push(("FERRY_PTX_SHARED_MEMORY".to_owned(), "1".to_owned()))
                 }
@@ -160,11 +159,6 @@ impl Test {
             }
         } else if self.language != Language::Fortran || gcc.version() >= 15 {
             build = build.flags(["-fno-builtin-omp_is_initial_device"]);
-            build = build.flags(
-                text.contains("acc_on_device")
-                    .then_some("-fno-builtin-acc_on_device")
-                    .filter(|_| device == Device::Twin),
-            );
         }
         // Leaving out macros that a test never names lets the host and the twin share its binary.
         let names_macros = text.contains("ACC_MEM_SHARED") || text.contains("ACC_DEVICE_TYPE_");

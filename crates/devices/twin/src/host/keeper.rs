@@ -37,6 +37,7 @@ struct Shared {
     /// The twin's number, or the negated error.
     twin: AtomicI32,
     status: AtomicI32,
+    stack: usize,
 }
 
 pub struct Pids {
@@ -53,14 +54,15 @@ impl Pids {
 
     /// Calls `spawn` in a new keeper.
     pub fn start(spawn: Spawn) -> io::Result<Self> {
-        let shared = Shared { stage: STARTING.into(), twin: (-libc::ECHILD).into(), status: NO_STATUS.into() };
-        let (shared, stack): (&'static Shared, _) = (Box::leak(shared.into()), raw::map(STACK_BYTES));
+        let stack = raw::map(STACK_BYTES);
         if stack == 0 {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
+        let shared = Shared { stage: STARTING.into(), twin: (-libc::ECHILD).into(), status: NO_STATUS.into(), stack };
+        let shared: &'static Shared = Box::leak(shared.into());
         let flags = libc::CLONE_VM | libc::CLONE_CHILD_CLEARTID | libc::CLONE_UNTRACED;
         let mut packet = (shared, spawn);
-        // SAFETY: the stack and `shared` are never freed. Until it has started the twin, the keeper uses `packet` and
+        // SAFETY: the stack and `shared` outlive the keeper. Until it has started the twin, the keeper uses `packet` and
         // this thread's thread-local variables. So this thread blocks all signals, and does nothing but wait.
         let child = unsafe {
             let (mut all, mut before) = std::mem::zeroed();
@@ -78,9 +80,24 @@ impl Pids {
         match shared.twin.load(Acquire) {
             twin @ 1.. => Ok(Self { twin, child, shared: Some(shared) }),
             error => {
-                // SAFETY: the keeper is ending, and is ours to wait for.
-                unsafe { libc::waitpid(child, std::ptr::null_mut(), libc::__WALL) };
+                Self { twin: 0, child, shared: Some(shared) }.finish();
                 Err(io::Error::from_raw_os_error(-error))
+            }
+        }
+    }
+
+    /// Waits until the process has ended, and frees what its keeper has used.
+    pub fn finish(self) {
+        // SAFETY: the child is ours to wait for. Once it has gone, nothing uses its stack or its record.
+        unsafe {
+            while libc::waitpid(self.child, std::ptr::null_mut(), libc::__WALL) < 0 {
+                if io::Error::last_os_error().kind() != io::ErrorKind::Interrupted {
+                    return;
+                }
+            }
+            if let Some(shared) = self.shared {
+                raw::unmap(shared.stack, STACK_BYTES);
+                drop(Box::from_raw(std::ptr::from_ref(shared).cast_mut()));
             }
         }
     }

@@ -75,11 +75,7 @@ pub fn survey(objects: &[&Object]) -> Option<Survey> {
     let arguments = c_strings([sys::source::command().into(), "survey".into()].into_iter().chain(paths));
     let (mut answer, complaints) = (files::in_memory(c"ferry-survey").ok()?, files::in_memory(c"ferry-survey").ok()?);
     let output = [answer.as_raw_fd(), complaints.as_raw_fd()];
-    let Pids { child, .. } = Pids::start(&|| spawn_with(&arguments, &[], &[], output)).ok()?;
-    // SAFETY: the keeper is ours to wait for.
-    while unsafe { libc::waitpid(child, std::ptr::null_mut(), libc::__WALL) } < 0
-        && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
-    {}
+    Pids::start(&|| spawn_with(&arguments, &[], &[], output)).ok()?.finish();
     let mut json = Vec::new();
     answer.rewind().and_then(|()| answer.read_to_end(&mut json)).ok()?;
     Survey::from_json(&json)
