@@ -46,6 +46,22 @@ pub fn transferring(section: HostRange, copy: impl FnOnce()) {
     });
 }
 
+/// Copies a download's `bytes` to `part` of the program's `section`, unless they are few and there already. GCC copies
+/// back what a kernel only reads, and a Fortran dummy argument may be a constant in read-only memory.
+///
+/// # Safety
+/// `part` is the program's to write, and there are as many `bytes`, elsewhere.
+#[inline]
+pub unsafe fn deliver(section: HostRange, part: HostRange, bytes: HostAddr) {
+    const MOST_COMPARED: usize = 64 << 10;
+    // SAFETY: the caller's promise. Memory that is not there faults, and is reported.
+    transferring(section, || unsafe {
+        if part.len > MOST_COMPARED || libc::memcmp(part.start.as_ptr(), bytes.as_ptr(), part.len) != 0 {
+            sys::host_memory::copy(part.start, bytes.span(part.len));
+        }
+    });
+}
+
 extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: this is the kernel's argument to a handler.
     let (addr, is_fault) = unsafe { (HostAddr::of((*info).si_addr()), (*info).si_code > 0) };

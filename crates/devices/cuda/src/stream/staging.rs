@@ -5,7 +5,7 @@
 
 use std::ffi::c_uint;
 
-use device::{DriverEvent, Result, Transfer};
+use device::{DriverEvent, Result, Transfer, stray};
 use map::{DeviceAddr, HostAddr, HostRange};
 use sys::host_memory;
 
@@ -125,10 +125,7 @@ impl CudaStream {
             self.issue("cuStreamSynchronize", |driver, stream| unsafe { (driver.cuStreamSynchronize)(stream) })?;
         }
         // SAFETY: the promise made to `download`.
-        self.staging
-            .deliveries
-            .drain(..)
-            .for_each(|(staged, to)| unsafe { host_memory::copy(to.start, staged.span(to.len)) });
+        self.staging.deliveries.drain(..).for_each(|(staged, to)| unsafe { stray::deliver(to, to, staged) });
         self.staging.direct_downloads.clear();
         (self.has_work, self.staging.used) = (false, 0);
         Ok(())
@@ -149,8 +146,9 @@ impl Transfer for CudaStream {
             self.synchronize()?;
         }
         if from.len <= LARGEST_STAGED && !self.is_exposed {
+            let staged = self.stage(true, to, from.len)?;
             // SAFETY: the caller's promise, and `stage` has made room.
-            unsafe { host_memory::copy(self.stage(true, to, from.len)?, from) };
+            stray::transferring(from, || unsafe { host_memory::copy(staged, from) });
             return Ok(());
         }
         self.flush()?;

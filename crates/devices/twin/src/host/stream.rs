@@ -124,7 +124,7 @@ impl Transfer for TwinStream {
     unsafe fn download(&mut self, to: HostRange, from: DeviceAddr) -> Result<()> {
         let copy = |source: *mut u8, done, len| {
             // SAFETY: as in `upload`.
-            stray::transferring(to, || unsafe { source.copy_to(to.start.plus(done).as_ptr(), len) })
+            unsafe { stray::deliver(to, to.start.plus(done).span(len), HostAddr::of(source)) }
         };
         if let Some(window) = self.process.memory.window().on(from, to.len) {
             copy(window.as_ptr(), 0, to.len);

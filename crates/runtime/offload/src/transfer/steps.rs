@@ -66,13 +66,13 @@ pub(crate) fn take_steps_in_window(plan: &Plan, window: &Window) -> bool {
     }
     for (step, inside) in plan.steps.iter().filter_map(|step| Some((*step, locate(step)?))) {
         // SAFETY: the program has named the section, and the window holds its copy.
-        stray::transferring(step.host(), || unsafe {
+        unsafe {
             match step {
-                Step::ToDevice { host, .. } => host_memory::copy(inside, host),
-                Step::ToHost { host, .. } => host_memory::copy(host.start, inside.span(host.len)),
+                Step::ToDevice { host, .. } => stray::transferring(host, || host_memory::copy(inside, host)),
+                Step::ToHost { host, .. } => stray::deliver(host, host, inside),
                 Step::Write { host, bytes_at, .. } => host_memory::write(inside, plan.bytes(bytes_at, host.len)),
             }
-        });
+        }
     }
     true
 }
