@@ -3,7 +3,7 @@
 // After every step the ranks exchange their strips' edge rows straight from device memory, as with a GPU-aware MPI.
 // The plate starts as one Fourier mode, which the stencil only scales, so the exact result is known.
 //
-// build: mpicc -O2 -g -fopenmp -foffload=disable halo.c -o halo -lm
+// build: mpicc -O2 -fopenmp $(ferry flags) halo.c -o halo -lm
 // usage: mpirun -n 4 ferry run ./halo [COLUMNS]
 
 #include <math.h>

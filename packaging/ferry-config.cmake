@@ -13,8 +13,12 @@ if(NOT TARGET ferry::ferry)
   set_target_properties(ferry::ferry PROPERTIES IMPORTED_LOCATION "${_ferry_prefix}/bin/ferry")
 
   add_library(ferry::flags INTERFACE IMPORTED)
+  # An older gfortran warns of these two, and does not need them.
+  set(_ferry_folds "$<OR:$<COMPILE_LANGUAGE:C,CXX>,$<VERSION_GREATER_EQUAL:${CMAKE_Fortran_COMPILER_VERSION},15>>")
   set_target_properties(ferry::flags PROPERTIES
-    INTERFACE_COMPILE_OPTIONS "-g;$<$<COMPILE_LANGUAGE:C,CXX>:-fno-builtin-omp_is_initial_device>")
+    INTERFACE_COMPILE_OPTIONS "-g;$<${_ferry_folds}:-fno-builtin-omp_is_initial_device;-fno-builtin-acc_on_device>"
+    INTERFACE_LINK_OPTIONS "-foffload-options=-lgfortran;-foffload-options=-lm")
+  unset(_ferry_folds)
 
   add_library(ferry::gomp SHARED IMPORTED)
   set_target_properties(ferry::gomp PROPERTIES

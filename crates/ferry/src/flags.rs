@@ -1,7 +1,5 @@
 //! The compiler flags that ferry recommends.
 
-use std::ffi::OsString;
-use std::path::Path;
 use std::process::Command;
 
 /// Without these two, GCC answers for the host in the code that the twin runs. The first also marks a program as
@@ -10,8 +8,9 @@ pub const ASK_IF_INITIAL_DEVICE: &str = "-fno-builtin-omp_is_initial_device";
 pub const ASK_IF_ON_DEVICE: &str = "-fno-builtin-acc_on_device";
 
 const LIBRARIES: [&str; 2] = ["-foffload-options=-lgfortran", "-foffload-options=-lm"];
-/// Not every GCC has it for AMD's GPUs, and one that knows no nvptx refuses the name.
-const NVPTX_LIBRARY: &str = "-foffload-options=nvptx-none=-latomic";
+/// Not every GCC has libatomic for AMD's GPUs, and one that knows no nvptx refuses the second form.
+const ATOMICS: &str = "-foffload-options=-latomic";
+const ATOMICS_BESIDE_AMD: &str = "-foffload-options=nvptx-none=-latomic";
 
 pub struct Advice {
     pub flags: String,
@@ -21,18 +20,15 @@ pub struct Advice {
 /// GCC builds an image for each offload compiler that is installed, unless it is told otherwise. So no flag asks for
 /// one: that would override the user's `-foffload=disable`, and fail with a compiler other than the one found here.
 pub fn advice() -> Advice {
-    let compiler = std::env::var_os("CC").filter(|name| !name.is_empty()).unwrap_or_else(|| OsString::from("gcc"));
-    let ask = |option: &str| {
-        let output = Command::new(&compiler).arg(option).output().ok()?;
-        Some(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+    let compiler = std::env::var("CC").ok().filter(|name| !name.trim().is_empty()).unwrap_or_else(|| "gcc".into());
+    let has_nvptx = has_offload_compiler(&compiler, "nvptx-none");
+    let atomics = if has_offload_compiler(&compiler, "amdgcn-amdhsa") {
+        has_nvptx.then_some(ATOMICS_BESIDE_AMD)
+    } else {
+        Some(ATOMICS)
     };
-    let knows_nvptx = ask("-v")
-        .is_some_and(|text| text.lines().any(|it| it.starts_with("OFFLOAD_TARGET_NAMES=") && it.contains("nvptx")));
-    let has_nvptx =
-        ask("-print-prog-name=accel/nvptx-none/mkoffload").is_some_and(|path| Path::new(path.trim()).is_absolute());
-    let flags = ["-g", ASK_IF_INITIAL_DEVICE, ASK_IF_ON_DEVICE].into_iter().chain(LIBRARIES);
-    let flags: Vec<&str> = flags.chain(knows_nvptx.then_some(NVPTX_LIBRARY)).collect();
-    let compiler = compiler.display();
+    let flags: Vec<&str> =
+        ["-g", ASK_IF_INITIAL_DEVICE, ASK_IF_ON_DEVICE].into_iter().chain(LIBRARIES).chain(atomics).collect();
     let image = if has_nvptx {
         format!(
             "{compiler} has its nvptx offload compiler, so the program gets an image, as with -foffload=nvptx-none.\n\
@@ -46,4 +42,13 @@ pub fn advice() -> Advice {
     };
     let explanation = format!("Give these flags, and -fopenmp or -fopenacc, both to compile and to link.\n{image}\n");
     Advice { flags: flags.join(" ") + "\n", explanation }
+}
+
+/// `compiler` may have several words, as in `ccache gcc`.
+fn has_offload_compiler(compiler: &str, target: &str) -> bool {
+    let mut words = compiler.split_whitespace();
+    let mut command = Command::new(words.next().unwrap_or_default());
+    let answer = command.args(words).arg(format!("-print-prog-name=accel/{target}/mkoffload")).output();
+    // GCC repeats the name of a program that it cannot find.
+    answer.is_ok_and(|answer| answer.stdout.starts_with(b"/"))
 }

@@ -142,6 +142,14 @@ fn a_tools_summary_names_what_the_twin_cannot_be_true_to() {
 }
 
 #[test]
+fn the_checker_makes_a_finding_of_a_global_that_is_not_declared() {
+    let (gcc, source) = (Toolchain::find().unwrap(), repository().join("tests/defaults/global-array.c"));
+    let ran = ferry("check", build(&gcc, &source, "-g -fopenmp -foffload=disable").program().unwrap());
+    let expected = ["error[unmapped-access]: `weights`", "global-array.c:8"];
+    assert!(ran.code() == Some(1) && expected.iter().all(|text| ran.stderr.contains(text)), "{ran}");
+}
+
+#[test]
 fn the_library_alone_takes_a_stand_in_only_when_asked() {
     let gcc = Toolchain::find().unwrap();
     for (flags, device) in [("FLAGS", "ptx"), ("-foffload=disable FLAGS", "twin")] {
@@ -186,5 +194,5 @@ fn the_flags_link_mathematics_wide_atomics_and_fortrans_runtime_for_nvptx() {
     assert!(ran.succeeded() && ran.stderr.is_empty(), "{ran}");
     assert!(flags_for(gcc.compiler(Language::C)).stderr.contains("so the program gets an image"));
     let without = flags_for("true".as_ref());
-    assert!(without.stderr.contains("install one") && !without.stdout.contains("nvptx"), "{without}");
+    assert!(without.succeeded() && without.stderr.contains("install one"), "{without}");
 }

@@ -143,6 +143,18 @@ fn the_library_finds_ptx_without_the_command_even_beside_another_driver() {
 }
 
 #[test]
+fn auto_takes_a_card_that_is_there_except_for_the_checker() {
+    let program = build(part("where.c"), &NVPTX);
+    let driver = library_folder(repository().join("bench/nullcuda.c"), "libcuda.so.1");
+    for (tool, is_on_card) in [("run", true), ("profile", true), ("check", false)] {
+        let mut command = ferry();
+        let ran = outcome(command.arg(tool).arg(&program).env("LD_LIBRARY_PATH", &driver).env("NULLCUDA_COUNT", "1"));
+        assert_eq!(ran.stderr.contains("cuLaunchKernel"), is_on_card, "{tool}: {ran}");
+        assert!(is_on_card || ran.stdout == "device\n" && !ran.stderr.contains("twin"), "{ran}");
+    }
+}
+
+#[test]
 fn the_checker_refuses_a_driver_that_it_cannot_see_into() {
     let (program, folder) = (build(part("where.c"), &NVPTX), tempfile::tempdir().unwrap());
     let by_command = outcome(ferry().args(["check", "--device", "cuda"]).arg(&program));

@@ -200,6 +200,12 @@ impl Checker {
                     self.blocks.holding(addr).into_iter().fold(draft, |draft, (_, block)| draft.of_block(block));
                 draft.help("use it only in device code, or fetch the data with `update` and use the host's copy")
             }
+            Cause::HostVariable(addr) => {
+                let message = "the device uses a static variable that is not `declare target`";
+                Draft::new(Kind::UnmappedAccess, message, stack)
+                    .about(addr.span(1))
+                    .help(failure.help.as_deref().unwrap_or_default())
+            }
             Cause::HostCall(function) => {
                 Draft::new(Kind::NotIndirect, "the device calls a host function that is not `indirect`", stack)
                     .related("the function", function)

@@ -75,6 +75,7 @@ fn host_variable(device: &str, variable: HostAddr) -> Error {
     let name =
         sys::source::variable(variable).map_or_else(|| format!("the variable at {variable}"), |it| format!("`{it}`"));
     Error::new(format_args!("{device} used {name}, which is not `declare target`"))
+        .caused_by(Cause::HostVariable(variable))
         .note("a device has no copy of such a variable, and a `map` clause reaches only the text of its own region")
         .help("name it in `declare target` (OpenACC: `declare create`) and `update` it, or pass it as an argument")
 }

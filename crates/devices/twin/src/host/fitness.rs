@@ -19,6 +19,7 @@ use crate::elf::Sections;
 const IN_GENERAL: &str = "the twin has run the host's code, with one gang and nothing that is compiled for a GPU alone. \
     A program with an nvptx image runs on ptx: see `ferry flags`";
 const OTHER_DEVICES: &str = "`ferry flags` tells how to build for ptx, and `--device twin` insists";
+const MOST_CAVEATS: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Policy {
@@ -90,48 +91,27 @@ impl Fitness {
 
     fn examine_new_objects(&self) -> std::result::Result<(), String> {
         let (objects, mut known) = (loaded::objects(), lock(&self.known));
-        let is_among = |all: &[Object], one: &Object| all.iter().any(|it| it.bias == one.bias && it.name == one.name);
-        let (stayed, new): (Vec<&Object>, Vec<&Object>) = objects.iter().partition(|it| is_among(&known.objects, it));
+        let is_known = |one: &&Object| known.objects.iter().any(|it| it.bias == one.bias && it.name == one.name);
+        let (stayed, new): (Vec<&Object>, Vec<&Object>) = objects.iter().partition(is_known);
         known.unfit_regions.retain(|_, (bias, _)| stayed.iter().any(|object| object.bias == *bias));
-        let is_first = stayed.is_empty();
         let new: Vec<(&Object, Sections)> = new.into_iter().filter_map(|it| Some((it, Sections::of(it)?))).collect();
         // A library without regions may still have functions that regions call.
         let is_relevant = new.iter().any(|(_, sections)| sections.uses_devices);
         let described: Vec<&Object> =
             new.iter().filter(|(_, sections)| is_relevant && sections.has_debug_information).map(|it| it.0).collect();
         let survey = if described.is_empty() { Some(Survey::default()) } else { spawn::survey(&described) };
-
         match self.policy {
             Policy::Decline => {
-                let survey = survey.ok_or("the `ferry` command is not there to examine the program")?;
-                let has_flags = |object: &Object| {
-                    described.iter().zip(&survey.has_flags).any(|(it, &has)| has && it.bias == object.bias)
-                };
-                let is_invited = !is_first || survey.has_flags.contains(&true);
-                let doubt = (new.iter().filter(|(_, it)| it.has_regions || it.uses_devices && !is_invited))
-                    .find(|(object, _)| !has_flags(object))
-                    .map(|(object, _)| format!("{} was not built with `ferry flags`", name_of(object)))
-                    .or_else(|| survey.needs.first().map(|need| need.text.clone()))
-                    .or_else(|| {
-                        survey.unread.first().map(|file| format!("{file} cannot be read, to see what it needs"))
-                    })
+                let survey = survey.ok_or("`ferry survey` could not be run to examine the program")?;
+                let has_flags = described.iter().zip(&survey.has_flags).filter(|it| *it.1).map(|it| it.0.bias);
+                let doubt = lacks_flags(&new, &has_flags.collect::<Vec<_>>(), stayed.is_empty())
+                    .or_else(|| doubt_in_sources(&survey))
                     .or_else(|| new.iter().find_map(|(object, sections)| doubt_in_binary(object, sections)));
                 doubt.map_or(Ok(()), |doubt| Err(format!("{doubt}; {OTHER_DEVICES}")))?;
             }
-            Policy::Stop => {
-                for Need { text, is_shared_memory, regions } in survey.unwrap_or_default().needs {
-                    if is_shared_memory {
-                        return Err(text);
-                    }
-                    for (object, address) in regions.into_iter().filter_map(|it| Some((described.get(it.0)?, it.1))) {
-                        let region = HostAddr(object.bias).plus(address as usize);
-                        known.unfit_regions.entry(region).or_insert_with(|| (object.bias, text.clone()));
-                    }
-                }
-            }
+            Policy::Stop => known.add_unfit_regions(survey.unwrap_or_default(), &described)?,
             Policy::Report => {
-                const MOST_SHOWN: usize = 5;
-                for need in survey.unwrap_or_default().needs.iter().take(MOST_SHOWN) {
+                for need in survey.unwrap_or_default().needs.iter().take(MOST_CAVEATS) {
                     let text = format!("the twin may not be true to the program: {}", need.text);
                     events::emit(|| Event::Caveat(&text));
                 }
@@ -140,6 +120,34 @@ impl Fitness {
         known.objects = objects;
         Ok(())
     }
+}
+
+impl Known {
+    /// Fails if no region at all can run.
+    fn add_unfit_regions(&mut self, survey: Survey, surveyed: &[&Object]) -> std::result::Result<(), String> {
+        for Need { text, is_shared_memory, regions } in survey.needs {
+            if is_shared_memory {
+                return Err(text);
+            }
+            for (object, address) in regions.into_iter().filter_map(|it| Some((surveyed.get(it.0)?, it.1))) {
+                let region = HostAddr(object.bias).plus(address as usize);
+                self.unfit_regions.entry(region).or_insert_with(|| (object.bias, text.clone()));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Every object with regions needs `ferry flags`, and so does some part of a program that has none. `with_flags` holds biases.
+fn lacks_flags(objects: &[(&Object, Sections)], with_flags: &[usize], is_whole_program: bool) -> Option<String> {
+    let needs_them = |it: &Sections| it.has_regions || it.uses_devices && is_whole_program && with_flags.is_empty();
+    let (object, _) = objects.iter().find(|(object, it)| needs_them(it) && !with_flags.contains(&object.bias))?;
+    Some(format!("{} was not built with `ferry flags`", name_of(object)))
+}
+
+fn doubt_in_sources(survey: &Survey) -> Option<String> {
+    let unread = survey.unread.first().map(|file| format!("{file} cannot be read, to see what it needs"));
+    survey.needs.first().map(|need| need.text.clone()).or(unread)
 }
 
 fn name_of(object: &Object) -> String {
@@ -157,6 +165,8 @@ fn doubt_in_binary(object: &Object, sections: &Sections) -> Option<String> {
         "has no offload tables to name its `declare target` variables"
     } else if object.bias == 0 {
         "is not position independent, so the host's pointers to its variables would seem to work"
+    } else if object.segments(libc::PT_TLS).next().is_some() {
+        "has thread-local variables, whose use in a region would go unnoticed"
     } else {
         return None;
     };
