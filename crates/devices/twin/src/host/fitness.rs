@@ -111,8 +111,9 @@ impl Fitness {
             }
             Policy::Stop => known.add_unfit_regions(survey.unwrap_or_default(), &described)?,
             Policy::Report => {
-                for need in survey.unwrap_or_default().needs.iter().take(MOST_CAVEATS) {
-                    let text = format!("the twin may not be true to the program: {}", need.text);
+                let needs = survey.unwrap_or_default().needs.into_iter().map(|need| need.text).take(MOST_CAVEATS);
+                for doubt in needs.chain(new.iter().filter_map(|(object, it)| doubt_in_binary(object, it))) {
+                    let text = format!("the twin may not be true to the program: {doubt}");
                     events::emit(|| Event::Caveat(&text));
                 }
             }
