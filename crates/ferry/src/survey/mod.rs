@@ -49,7 +49,7 @@ fn is_same(canonical: &Path, other: &str) -> bool {
 
 fn read(file: &Path) -> Option<String> {
     let bytes = Some(file).filter(|file| file.is_file()).and_then(|file| std::fs::read(file).ok())?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
 }
 
 /// Adds the files that it includes too: the debug information leaves out one that has only directives or macros.
