@@ -270,7 +270,9 @@ mod tests {
         for name in ["gravity", "calls.1", "__physics_MOD_calls", "block_", "_ZN2ns5levelE", "_ZL5level", "A"] {
             assert!(is_programs_own(name.as_bytes()), "{name}");
         }
-        for name in [".omp_data_kinds.3", "__m_MOD___vtab_m_T", "__gcov0.__m_MOD_f", "_ZGVZ1fvE1x", "A.2", "__dso_handle"] {
+        for name in
+            [".omp_data_kinds.3", "__m_MOD___vtab_m_T", "__gcov0.__m_MOD_f", "_ZGVZ1fvE1x", "A.2", "__dso_handle"]
+        {
             assert!(!is_programs_own(name.as_bytes()), "{name}");
         }
     }
