@@ -14,7 +14,7 @@ end program
 
 subroutine fill(row, width, steps, is_written)
   integer :: row(64), width, steps(2)
-  logical, value :: is_written
+  logical :: is_written
   !$acc kernels
   do i = 1, 64
     row(i) = width + steps(2)

@@ -18,11 +18,14 @@ __attribute__((noipa)) static long sum(const long *begin, const long *end) {
   return all;
 }
 
+// The C library's variables are the twin's own.
+static void print(void) { errno = fputs(text, stdout); }
+
 int main(void) {
   long all = 0;
 #pragma omp target parallel for reduction(+ : all)
   for (int i = 0; i < 1000; i++) all += sum(first, first + 64) + sum(second, second + 64) + strlen(text);
 #pragma omp target
-  errno = fputs(text, stdout);
+  print();
   CHECK(all == 6000 && below + between + above + next == 7);
 }
