@@ -20,16 +20,6 @@ use crate::elf::{self, Sections};
 /// How many rightful accesses are stepped on a page before it opens again. It halves each time, down to the second.
 const STEPS: [u32; 2] = [2048, 64];
 
-/// When pages may be closed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Watching {
-    Always,
-    /// The checker opens and closes the pages of `declare target` variables itself.
-    BesideChecker,
-    /// A debugger would stop at every step.
-    Never,
-}
-
 #[derive(Clone, Copy)]
 struct Trap {
     /// The byte that it has replaced.
@@ -45,6 +35,8 @@ struct Guard {
     pages: BTreeMap<usize, u32>,
     /// Those of the pages that hold `declare target` variables too.
     shared_pages: BTreeSet<usize>,
+    /// Those that the checker has closed, and that it alone opens.
+    watched_pages: BTreeSet<usize>,
     /// The program's own objects, as against the language runtimes.
     objects: Vec<HostRange>,
     traps: BTreeMap<HostAddr, Trap>,
@@ -56,6 +48,7 @@ static GUARD: Mutex<Guard> = Mutex::new(Guard {
     forbidden: BTreeMap::new(),
     pages: BTreeMap::new(),
     shared_pages: BTreeSet::new(),
+    watched_pages: BTreeSet::new(),
     objects: Vec::new(),
     traps: BTreeMap::new(),
     steps: STEPS[0],
@@ -97,8 +90,8 @@ fn holder(variables: &BTreeMap<HostAddr, usize>, addr: HostAddr) -> Option<HostA
     variables.range(..=addr).next_back().filter(|(start, len)| start.span(**len).contains(addr)).map(|it| *it.0)
 }
 
-/// Covers the objects that are loaded now.
-pub fn guard(watching: Watching) {
+/// Covers the objects that are loaded now. Under a debugger, which would stop at every step, it closes no pages.
+pub fn guard(is_debugged: bool) {
     open_pages();
     let objects: Vec<(Object, Sections)> =
         loaded::objects().into_iter().filter_map(|it| Sections::of(&it).map(|sections| (it, sections))).collect();
@@ -119,13 +112,8 @@ pub fn guard(watching: Watching) {
         }
     }
     let shared_pages: BTreeSet<usize> = declared.iter().flat_map(|(start, &len)| pages_of(start.span(len))).collect();
-    let may_close = |page: &usize| match watching {
-        Watching::Always => true,
-        Watching::BesideChecker => !shared_pages.contains(page),
-        Watching::Never => false,
-    };
     let pages: BTreeSet<usize> =
-        forbidden.iter().flat_map(|(start, &len)| pages_of(start.span(len))).filter(may_close).collect();
+        forbidden.iter().flat_map(|(start, &len)| pages_of(start.span(len))).filter(|_| !is_debugged).collect();
 
     let mut guard = lock(&GUARD);
     let extents: Vec<HostRange> = objects.iter().map(|(object, _)| object.extent()).collect();
@@ -193,7 +181,7 @@ impl Guard {
         for (&page, steps) in self.pages.iter_mut().filter(|(_, steps)| **steps > 0) {
             *steps = 0;
             // SAFETY: opens a page of data.
-            unsafe { raw::protect(page, PAGE, false) };
+            _ = self.watched_pages.contains(&page) || unsafe { raw::protect(page, PAGE, false) };
         }
     }
 
@@ -221,6 +209,14 @@ pub fn release() {
     guard.forbidden.clear();
 }
 
+/// The checker is closing or opening these pages.
+pub fn note_watched(pages: HostRange, is_watched: bool) {
+    let Guard { shared_pages, watched_pages, .. } = &mut *lock(&GUARD);
+    for &page in shared_pages.range(pages.start.0..pages.end().0) {
+        _ = if is_watched { watched_pages.insert(page) } else { watched_pages.remove(&page) };
+    }
+}
+
 /// For the last steps of a twin that has faulted.
 pub fn open_pages() {
     lock(&GUARD).open_pages();
@@ -243,12 +239,13 @@ pub fn is_forbidden(addr: HostAddr, instruction: HostAddr) -> bool {
     holder(&guard.forbidden, addr).is_some() && !guard.is_runtime_on_shared_page(addr, instruction)
 }
 
-/// What becomes of any other access. `None` if the page is not one of these.
+/// What becomes of any other access. `None` if the page is not one of these, or is for the checker to decide about.
 pub fn on_closed_page(addr: HostAddr, instruction: HostAddr) -> Option<Verdict> {
     let (mut guard, page) = (lock(&GUARD), addr.0 & !(PAGE - 1));
     // What the C library has looked at, it may be about to hand to the kernel, which cannot be stepped.
     let cost = if guard.is_runtime_on_shared_page(addr, instruction) { u32::MAX } else { 1 };
-    let steps = guard.pages.get_mut(&page)?;
+    let is_watched = guard.watched_pages.contains(&page);
+    let steps = guard.pages.get_mut(&page).filter(|_| !is_watched)?;
     *steps = steps.saturating_sub(cost);
     // SAFETY: opens a page of data.
     Some(if *steps == 0 && unsafe { raw::protect(page, PAGE, false) } { Verdict::Open } else { Verdict::Step })

@@ -11,8 +11,7 @@ use device::{Error, Result};
 use map::HostAddr;
 use sys::lock;
 
-use super::globals::{self, Watching};
-use super::{fault, pairs, stepping};
+use super::{fault, globals, pairs, stepping};
 use crate::channel::Endpoint;
 use crate::protocol::{BUFFER_BYTES, Control, Mailbox, Reply, Request};
 
@@ -122,6 +121,10 @@ impl Server {
                     libc::mmap(start as *mut c_void, len as usize, read_write, fresh, -1, 0) as u64 == start
                 }
                 Request::Protect { start, len, protection } => {
+                    globals::note_watched(
+                        HostAddr(start as usize).span(len as usize),
+                        protection == libc::PROT_NONE as u64,
+                    );
                     libc::mprotect(start as *mut c_void, len as usize, protection as i32) == 0
                 }
                 Request::Unmap { start, len } => libc::munmap(start as *mut c_void, len as usize) == 0,
@@ -134,8 +137,7 @@ impl Server {
                     pairs::unpair(host_bias as usize)
                 }
                 Request::GuardGlobals { is_debugged } => {
-                    let beside = if stepping::is_checked() { Watching::BesideChecker } else { Watching::Always };
-                    globals::guard(if is_debugged == 0 { beside } else { Watching::Never });
+                    globals::guard(is_debugged != 0);
                     true
                 }
                 Request::RunOpenMp { .. } | Request::RunOpenAcc { .. } | Request::Resume { .. } => true,
