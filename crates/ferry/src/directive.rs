@@ -1,4 +1,4 @@
-//! Reads a directive's clauses from its source text, which is the only place that has the names of heap and stack data.
+//! Reads a directive's clauses from its source text.
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Clause {

@@ -2,6 +2,10 @@
 
 use std::process::Command;
 
+use anyhow::{Context, Result};
+
+use crate::libdir::Libdir;
+
 /// Without these two, GCC answers for the host in the code that the twin runs. The first also marks a program as
 /// built for ferry.
 pub const ASK_IF_INITIAL_DEVICE: &str = "-fno-builtin-omp_is_initial_device";
@@ -42,6 +46,28 @@ pub fn advice() -> Advice {
     };
     let explanation = format!("Give these flags, and -fopenmp or -fopenacc, both to compile and to link.\n{image}\n");
     Advice { flags: flags.join(" ") + "\n", explanation }
+}
+
+impl Advice {
+    /// A specs file gives the compiler ThreadSanitizer's hooks without its library, and leaves the device's image alone.
+    pub fn with_hooks(self, libdir: &Libdir) -> Result<Self> {
+        const HOOKS: &str = "-fsanitize=thread --param=tsan-instrument-func-entry-exit=0 -Wno-tsan";
+        // Code that two statements share has the line of only one.
+        const LINES: &str = "-fno-crossjumping -fno-tree-tail-merge -fno-optimize-sibling-calls";
+        // The compiler gives no hooks to the copies that it puts in the place of these calls.
+        const COPIES: &str = "memcpy memmove mempcpy memset memcmp strcpy stpcpy strncpy strcat strcmp strncmp";
+        let for_c: String = COPIES.split(' ').map(|routine| format!(" -fno-builtin-{routine}")).collect();
+        let folder = libdir.path().to_str().context("the name of ferry's folder is not UTF-8: set XDG_CACHE_HOME")?;
+        let (copies, folder) = (sys::arch::CALL_FOR_BLOCK_COPIES, folder.replace('%', "%%"));
+        // The checker wraps the program's calls of libraries, which the loader must therefore have bound.
+        let link = format!("-z now -rpath {folder} --push-state --no-as-needed {folder}/libgomp.so.1 --pop-state");
+        let specs = format!(
+            "*cc1_options:\n+ {HOOKS} {LINES} {copies} %{{,c|,c++:-U__SANITIZE_THREAD__{for_c}}}\n\n*link:\n+ %{{!r:{link}}}\n"
+        );
+        let flags = format!("{} -specs={}\n", self.flags.trim_end(), libdir.add("check.specs", &specs)?.display());
+        let explanation = self.explanation + "The program will run several times slower, and only on ferry.\n";
+        Ok(Self { flags, explanation })
+    }
 }
 
 /// `compiler` may have several words, as in `ccache gcc`.

@@ -76,6 +76,12 @@ impl Libdir {
         &self.0
     }
 
+    /// Puts a file beside the libraries, and returns its path.
+    pub fn add(&self, name: &str, text: &str) -> io::Result<PathBuf> {
+        let (path, is_whole) = (self.0.join(name), |path: &Path| fs::read(path).is_ok_and(|it| it == text.as_bytes()));
+        provide(&path, is_whole, |new| fs::write(new, text)).map(|()| path)
+    }
+
     pub fn libgomp(&self) -> PathBuf {
         self.0.join(LIBGOMP)
     }

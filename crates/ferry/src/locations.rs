@@ -35,6 +35,24 @@ impl Locations {
         frames.collect()
     }
 
+    /// A device image has file names as the compiler was given them. The host's places show from which folder that was.
+    pub fn expand_stack(&mut self, stack: &[SourceLocation]) -> Vec<SourceLocation> {
+        let mut stack: Vec<_> = stack.iter().flat_map(|place| self.expand(place)).collect();
+        let anchors: Vec<PathBuf> = stack
+            .iter()
+            .filter_map(|place| place.object.as_ref().and(place.file.as_deref()).map(path::decode))
+            .collect();
+        for file in stack.iter_mut().filter(|place| place.object.is_none()).filter_map(|place| place.file.as_mut()) {
+            let folders = anchors.iter().flat_map(|anchor| anchor.ancestors());
+            if let Some(found) =
+                folders.map(|folder| spelt_as_on_disk(&folder.join(&*file))).find(|path| path.is_file())
+            {
+                *file = path::encode(&found);
+            }
+        }
+        stack
+    }
+
     /// The name of static data.
     pub fn variable(&mut self, data: &Data) -> Option<String> {
         let (symbols, address) = self.symbols(data.symbol.as_ref()?)?;
@@ -84,6 +102,11 @@ pub fn spelt_as_on_disk(lossy: &Path) -> PathBuf {
 /// Code in a system header is the library's, and what matters is the program's call to it.
 pub fn is_own(place: &SourceLocation) -> bool {
     place.file.as_ref().is_some_and(|file| !is_system_file(file))
+}
+
+pub fn is_fortran(place: &SourceLocation) -> bool {
+    let extension = place.file.as_ref().and_then(|file| Path::new(file).extension());
+    extension.is_some_and(|extension| extension.to_string_lossy().starts_with(['f', 'F']))
 }
 
 pub fn is_system_file(file: &str) -> bool {

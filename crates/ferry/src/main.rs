@@ -8,9 +8,11 @@ mod flags;
 mod inputs;
 mod launch;
 mod libdir;
+mod live;
 mod loader;
 mod locations;
 mod merge;
+mod names;
 mod output;
 mod profile;
 mod program;
@@ -61,7 +63,11 @@ enum Cli {
         ptx: bool,
     },
     /// Print the recommended compiler flags
-    Flags,
+    Flags {
+        /// Add those that let `ferry check` see every access
+        #[arg(long)]
+        check: bool,
+    },
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages into a folder
@@ -105,9 +111,9 @@ fn execute(cli: Cli) -> Result<ExitCode> {
             let folder = if ptx { libdir.ptx() } else { libdir.path().to_owned() };
             print([folder.as_os_str().as_encoded_bytes(), b"\n"].concat())
         }
-        Cli::Flags => {
+        Cli::Flags { check } => {
             // Only the flags go to standard output, so that `gcc $(ferry flags)` works.
-            let advice = flags::advice();
+            let advice = if check { flags::advice().with_hooks(&Libdir::unpack()?)? } else { flags::advice() };
             show::to_stderr(&advice.explanation);
             print(advice.flags)
         }

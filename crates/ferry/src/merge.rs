@@ -114,7 +114,7 @@ impl Merge {
         ensure!(self.forms.trace.is_none() && self.forms.html.is_none(), "--trace and --html are for profiles");
         let report = check::merged(reports);
         warn_of_gaps(report.job.clone());
-        show::to_stdout(&check::show::report(&report))?;
+        show::to_stdout(&check::show::report(&report, None))?;
         outputs.json.map(|json| json.write_json(&report)).transpose()?;
         Ok(self.verdict.failure(&report).unwrap_or(ExitCode::SUCCESS))
     }

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use crate::HostAddr;
-use crate::{PAGE, raw};
+use crate::{PAGE, arch, raw};
 
 use crate::host_memory;
 use crate::loaded::Object;
@@ -18,6 +18,22 @@ const RELOCATIONS: [(usize, usize); 2] = [(7, 8), (23, 2)];
 /// # Safety
 /// The object stays loaded meanwhile, and each substitute has the type of its import.
 pub unsafe fn replace(object: &Object, mut substitute: impl FnMut(&CStr) -> Option<HostAddr>) {
+    // SAFETY: the caller's promise.
+    unsafe { change_slots(object, &arch::IMPORT_RELOCATIONS, |name, _| substitute(name)) }
+}
+
+/// The same, for the function that a call leads to now. Pointers to functions keep their values.
+///
+/// # Safety
+/// As for [`replace`].
+pub unsafe fn wrap_calls(object: &Object, mut wrapper: impl FnMut(HostAddr) -> Option<HostAddr>) {
+    // SAFETY: the caller's promise, and a relocation names the slot.
+    unsafe { change_slots(object, &[arch::CALL_RELOCATION], |_, slot| wrapper(host_memory::read_pointer(slot))) }
+}
+
+/// # Safety
+/// As for [`replace`].
+unsafe fn change_slots(object: &Object, kinds: &[u32], mut change: impl FnMut(&CStr, HostAddr) -> Option<HostAddr>) {
     let Some((dynamic, _)) = object.segments(libc::PT_DYNAMIC).next() else { return };
     // SAFETY: the caller's promise. All the tables lie in the object.
     let words = |table| unsafe { host_memory::words(table) };
@@ -28,15 +44,14 @@ pub unsafe fn replace(object: &Object, mut substitute: impl FnMut(&CStr) -> Opti
     let (Some(strings), Some(symbols)) = (table(STRINGS), table(SYMBOLS)) else { return };
     let relocations = RELOCATIONS.into_iter().filter_map(|(start, len)| Some(table(start)?.span(tag(len)?.0)));
     let relocations: Vec<_> = relocations.flat_map(words).collect();
-    for relocation in
-        relocations.chunks_exact(3).filter(|it| crate::arch::IMPORT_RELOCATIONS.contains(&(it[1].0 as u32)))
-    {
+    for relocation in relocations.chunks_exact(3).filter(|it| kinds.contains(&(it[1].0 as u32))) {
         let symbol = symbols.plus((relocation[1].0 >> 32) * size_of::<libc::Elf64_Sym>());
         // SAFETY: a relocation names a symbol of its object, and that names a string.
         let name =
             unsafe { CStr::from_ptr(strings.plus((*symbol.as_ptr::<libc::Elf64_Sym>()).st_name as usize).as_ptr()) };
-        if let Some(function) = substitute(name) {
-            write_slot(object, relocation[0].plus(object.bias), function);
+        let slot = relocation[0].plus(object.bias);
+        if let Some(function) = change(name, slot) {
+            write_slot(object, slot, function);
         }
     }
 }

@@ -1,13 +1,11 @@
 //! From code addresses to source lines. The `ferry` command reads the debug information, so that the library need not.
 
-use std::ffi::{OsStr, c_void};
+use std::ffi::{OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::{HostAddr, Site};
-
-use crate::loaded;
+use crate::{HostAddr, Site, arch, loaded};
 
 /// An address as the linker saw it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,28 +60,57 @@ pub fn is_runtime(object: &Path) -> bool {
         .is_some_and(|name| RUNTIMES.iter().any(|runtime| name.as_bytes().starts_with(runtime.as_bytes())))
 }
 
-/// Calls `each` with the return addresses on this thread's stack, innermost first, until it returns false. It
-/// allocates nothing. An instruction that a signal interrupted is given as if a call ended one byte into it.
-pub fn walk_stack(mut each: &mut dyn FnMut(Site) -> bool) {
-    unsafe extern "C" {
-        fn _Unwind_Backtrace(
-            visit: extern "C" fn(*mut c_void, *mut c_void) -> libc::c_int,
-            data: *mut c_void,
-        ) -> libc::c_int;
-        fn _Unwind_GetIPInfo(context: *mut c_void, was_interrupted: *mut libc::c_int) -> usize;
+/// A call that is under way.
+pub struct CallFrame {
+    /// Its return address. An instruction that a signal interrupted is given as if a call ended one byte into it.
+    pub site: Site,
+    pub stack_pointer: usize,
+    context: *mut c_void,
+    was_interrupted: bool,
+}
+
+unsafe extern "C" {
+    fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int, data: *mut c_void) -> c_int;
+    fn _Unwind_GetIPInfo(context: *mut c_void, was_interrupted: *mut c_int) -> usize;
+    fn _Unwind_GetCFA(context: *mut c_void) -> usize;
+    fn _Unwind_GetGR(context: *mut c_void, register: c_int) -> usize;
+}
+
+impl CallFrame {
+    /// Those whose values are known, by their numbers in DWARF.
+    pub fn registers(&self) -> impl Iterator<Item = (u16, u64)> {
+        let known = if self.was_interrupted { &arch::GENERAL_REGISTERS[..] } else { &arch::SAVED_REGISTERS };
+        // SAFETY: a frame is only lent, during its visit, and the unwinder knows where these registers are.
+        let value = |&number: &u16| (number, unsafe { _Unwind_GetGR(self.context, number.into()) } as u64);
+        known.iter().map(value).chain([(arch::STACK_REGISTER, self.stack_pointer as u64)])
     }
-    extern "C" fn visit(context: *mut c_void, each: *mut c_void) -> libc::c_int {
-        const END_OF_STACK: libc::c_int = 5;
+}
+
+/// Calls `each` with the calls on this thread's stack, innermost first, until it returns false. It allocates nothing.
+pub fn walk_frames(mut each: &mut dyn FnMut(&CallFrame) -> bool) {
+    extern "C" fn visit(context: *mut c_void, each: *mut c_void) -> c_int {
+        const END_OF_STACK: c_int = 5;
         let mut was_interrupted = 0;
         // SAFETY: the unwinder passes its own context, and the pointer to `each` that it was given below.
         let goes_on = unsafe {
             let address = _Unwind_GetIPInfo(context, &mut was_interrupted);
-            (*each.cast::<&mut dyn FnMut(Site) -> bool>())(Site(address + usize::from(was_interrupted != 0)))
+            let (was_interrupted, stack_pointer) = (was_interrupted != 0, _Unwind_GetCFA(context));
+            let frame = CallFrame {
+                site: Site(address + usize::from(was_interrupted)),
+                stack_pointer,
+                context,
+                was_interrupted,
+            };
+            (*each.cast::<&mut dyn FnMut(&CallFrame) -> bool>())(&frame)
         };
         if goes_on { 0 } else { END_OF_STACK }
     }
     // SAFETY: `each` outlives the walk.
     unsafe { _Unwind_Backtrace(visit, (&raw mut each).cast()) };
+}
+
+pub fn walk_stack(each: &mut dyn FnMut(Site) -> bool) {
+    walk_frames(&mut |frame| each(frame.site));
 }
 
 /// This thread's stack, to a depth that a report has use for.

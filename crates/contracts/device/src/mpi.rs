@@ -49,7 +49,6 @@ static LOADS: AtomicU64 = AtomicU64::new(0);
 /// Each stub's routine, and the letters of its arguments.
 static TARGETS: [[AtomicUsize; 2]; STUBS] = [const { [const { AtomicUsize::new(0) }; 2] }; STUBS];
 
-// These routines have no floating-point arguments.
 sys::intercepting_stubs!(ferry_mpi_stubs, STUBS, translate);
 
 extern "C" fn translate(arguments: &mut [usize; 6], stub: usize) -> usize {
@@ -119,6 +118,10 @@ fn stub_for(routine: HostAddr, letters: &str) -> Option<HostAddr> {
     let stub = TARGETS.iter().position(fits)?;
     TARGETS[stub].iter().zip(target).for_each(|(word, value)| word.store(value, Release));
     Some(HostAddr::of(&raw const ferry_mpi_stubs).plus(stub * sys::arch::STUB_BYTES))
+}
+
+pub fn is_stub(function: HostAddr) -> bool {
+    HostAddr::of(&raw const ferry_mpi_stubs).span(STUBS * sys::arch::STUB_BYTES).contains(function)
 }
 
 /// Whether an object has been loaded since the last call of [`intercept`].

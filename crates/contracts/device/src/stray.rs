@@ -79,6 +79,7 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
         _ if is_fault && section.contains(addr) => Error::new(format_args!(
             "cannot copy the section of {section}: the host has no such memory at {addr}"
         ))
+        .caused_by(Cause::NoHostMemory(section))
         .help("check the section's length, and that its memory is allocated and, for a copy to the host, writable"),
         _ => {
             if let Some(previous) = PREVIOUS.get() {

@@ -98,15 +98,16 @@ pub enum Event<'a> {
     Entered,
     /// The reverse.
     Left,
-    /// A `nowait` construct has been created, and will write to this host memory. It needs [`crate::Needs::LOCKSTEP`].
-    Deferred {
-        origin: Origin,
-        sections: &'a [HostRange],
+    /// The thread is about to do the work of a `nowait` construct itself. It needs [`crate::Needs::LOCKSTEP`].
+    TaskBegan {
+        /// Each address, with whether the task writes it. 0 stands for all memory.
+        dependences: &'a [(usize, bool)],
+        /// What it maps from the stack may be the compiler's, and not the program's.
+        may_map_temporaries: bool,
     },
-    /// Such a construct is about to run, on a thread that a tool may hold up.
-    Resumed {
-        origin: Origin,
-    },
+    TaskEnded,
+    /// What the thread does next comes after all such constructs of its own.
+    TasksAwaited,
     /// A queue's copy has been made, but OpenACC gives the program this memory back only with a wait.
     Unawaited {
         origin: Origin,

@@ -1,6 +1,6 @@
 //! An error that ends the process, as data.
 
-use map::{DeviceAddr, HostAddr, MapError, Site};
+use map::{DeviceAddr, HostAddr, HostRange, MapError, Site};
 
 /// A place in device code.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +32,8 @@ pub enum Cause {
     Access(DeviceAddr),
     /// The host followed a device address.
     DeviceAddressOnHost(DeviceAddr),
+    /// A transfer met memory that the host does not have, or may not write, in this section.
+    NoHostMemory(HostRange),
     /// Device code used a static variable that is not `declare target`, at this address of the host's.
     HostVariable(HostAddr),
     /// Device code called a host function that is not `indirect`.

@@ -15,4 +15,4 @@ pub use boundary::Boundary;
 pub use event::{Direction, Event, Origin, Payload, Phase, Transfer, Work};
 pub use failure::{Cause, Failure, Frame};
 pub use tools::{Needs, Tool, announce, emit, is_observed, needs, subscribe, touch};
-pub use view::{DeviceView, Inspect, LineCounts, Touch, Verdict};
+pub use view::{DeviceView, Filter, Inspect, LineCounts, Offsets, Sight, Touch, Verdict};

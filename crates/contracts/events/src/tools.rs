@@ -17,7 +17,8 @@ bitflags::bitflags! {
         const OPENACC = 1 << 2;
         /// Blocks lie between guard pages, and the device reports accesses to watched pages.
         const GUARD_PAGES = 1 << 3;
-        /// The stream is idle before and after each transfer and kernel, so queued work runs at its directive.
+        /// The stream is idle before and after each transfer and kernel, and queued work and `nowait` constructs
+        /// run at their directives.
         const LOCKSTEP = 1 << 4;
         /// All that an OpenACC construct maps is one block, as in libgomp.
         const ONE_BLOCK_PER_CONSTRUCT = 1 << 5;

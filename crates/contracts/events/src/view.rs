@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use map::{DeviceAddr, HostAddr};
+use map::{DeviceAddr, HostAddr, HostRange};
 
 use crate::Frame;
 
@@ -35,12 +35,29 @@ pub trait Inspect: Send + Sync {
     fn poke(&self, to: DeviceAddr, bytes: &[u8]);
     /// Starts or stops the reports of accesses to these pages, from the next launch or report on.
     fn watch(&self, first_page: DeviceAddr, len: usize, is_on: bool);
+    fn sight(&self) -> Sight;
+    /// For a device that sees every access, so that it can leave out the reports that would tell nothing.
+    fn set_filter(&self, _filter: Filter) {}
+    /// For a device that runs host-compiled code with the checker's hooks. Gives fresh memory, which the device shares,
+    /// for their tables.
+    fn start_hooks(&self) -> Option<HostRange> {
+        None
+    }
     /// Asks that the next regions run on one thread unless they say otherwise, where that makes the reports complete.
     fn prefer_one_thread(&self, _is_preferred: bool) {}
     /// The process to attach a debugger to, if device code has one of its own.
     fn process(&self) -> Option<u32> {
         None
     }
+}
+
+/// How a device comes to report an access to a watched page.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sight {
+    /// It looks at every access anyway, so a report costs little.
+    EveryAccess,
+    /// The page traps, and the access is single-stepped.
+    Pages,
 }
 
 /// Device code is about to use a page that is watched.
@@ -64,3 +81,10 @@ pub enum Verdict {
     /// The page is not one that device code may use at all.
     Fault,
 }
+
+/// Gives the offsets around `offset` in a watched page at which reads, or writes, need not be reported. `bytes` is what
+/// the page holds. A range beyond the page says that nothing in it need be reported until it is watched again.
+pub type Filter = unsafe extern "C" fn(page: u64, bytes: *const u8, offset: usize, writes: bool) -> Offsets;
+
+#[repr(C)]
+pub struct Offsets(pub usize, pub usize);

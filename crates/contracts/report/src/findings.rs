@@ -29,6 +29,8 @@ pub enum Kind {
     Refcount,
     FreedWhileMapped,
     Leak,
+    ReadOnly,
+    Crash,
 }
 
 impl Kind {
@@ -140,19 +142,60 @@ pub struct Summary {
     pub sampled_pages: u64,
     /// Mappings that went unwatched for a part of the run or all of it.
     pub unwatched_mappings: u64,
-    /// What else could not be watched, and why.
+    /// Kernels and copies that nothing orders after other work on the same data, whose accesses were not all traced.
+    pub untraced_work: u64,
+    /// What else a reader should know.
     pub limits: Vec<String>,
+    /// Whether one of those is something that could not be watched.
+    pub has_blind_spot: bool,
+    /// Whether the program was built with `ferry flags --check`.
+    pub has_hooks: bool,
+    /// The names in `--watch` that some data had.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub watched: Vec<String>,
+    /// Whether a region ran on a device, and every access to suspect data was seen. The command works this out.
+    pub complete: bool,
+    /// What would make it so.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub to_complete: Vec<String>,
 }
 
+/// The launches, sampled pages, unwatched mappings and untraced work of a summary.
+pub type Counts = [u64; 4];
+
 impl Summary {
-    pub fn add(&mut self, other: Self) {
-        self.launches += other.launches;
-        self.sampled_pages += other.sampled_pages;
-        self.unwatched_mappings += other.unwatched_mappings;
-        self.limits.extend(other.limits);
-        self.limits.sort();
-        self.limits.dedup();
+    pub fn counts(&self) -> Counts {
+        [self.launches, self.sampled_pages, self.unwatched_mappings, self.untraced_work]
     }
+
+    pub fn with_counts(self, [launches, sampled_pages, unwatched_mappings, untraced_work]: Counts) -> Self {
+        Self { launches, sampled_pages, unwatched_mappings, untraced_work, ..self }
+    }
+
+    /// A line of the log whose length does not depend on the counts.
+    pub fn counts_line(counts: Counts) -> String {
+        let line = |counts| Record::Summary(Self::default().with_counts(counts)).to_line();
+        format!("{:1$}\n", line(counts).trim_end(), line([u64::MAX; 4]).len())
+    }
+
+    pub fn add(&mut self, other: Self) {
+        let (own, more) = (self.counts(), other.counts());
+        *self = std::mem::take(self).with_counts(std::array::from_fn(|index| own[index].saturating_add(more[index])));
+        self.has_blind_spot |= other.has_blind_spot;
+        self.has_hooks |= other.has_hooks;
+        for (own, more) in [(&mut self.limits, other.limits), (&mut self.watched, other.watched)] {
+            own.extend(more);
+            own.sort();
+            own.dedup();
+        }
+    }
+}
+
+/// The names in `FERRY_WATCH`, in lower case and with `.` before each member. `budget` stands for none.
+pub fn watched_names(text: &str) -> Vec<String> {
+    let text = text.to_lowercase().replace("->", ".").replace('%', ".");
+    let words = text.split(|letter: char| letter.is_whitespace() || ",\"'`".contains(letter));
+    words.filter(|word| !["", "budget"].contains(word)).map(Into::into).collect()
 }
 
 /// A summary says what is new since the process's last one.

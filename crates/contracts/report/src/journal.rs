@@ -28,7 +28,7 @@ pub enum Tag {
     Process = 1,
     /// Its word is `peak_bytes`.
     Device,
-    /// Its words are `Counts`, and then `most_sent`.
+    /// Its words are `Counts`, and one that is unused.
     Row,
     /// Its words are a count and bytes.
     Waste,
@@ -53,9 +53,6 @@ pub struct Row {
     pub is_openacc: bool,
     #[serde(skip)]
     pub counts: Counts,
-    /// The most arrays that it has sent at once.
-    #[serde(skip)]
-    pub most_sent: u64,
 }
 
 /// One line of device code, as the kernel of one row has run it.
@@ -80,6 +77,11 @@ pub struct Wasted {
     pub was_unmapped: bool,
     /// `None` stands for all further data of a row that has very many, and for memory that is allocated by hand.
     pub data: Option<Data>,
+    /// Its variable, and the data as an item of a clause, where the debug information gives them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
     #[serde(skip)]
     pub count: u64,
     #[serde(skip)]
@@ -159,9 +161,9 @@ impl Record {
                 Self::Process(Box::new(Process { wall_ns, has_exited, dropped_events, is_cut_short, ..parse(json)? }))
             }
             (Tag::Device, &[peak_bytes]) => Self::Device(Device { peak_bytes, ..parse(json)? }),
-            (Tag::Row, &[ref counts @ .., most_sent]) => {
+            (Tag::Row, &[ref counts @ .., _]) => {
                 let counts = Counts::from_words(counts.try_into().ok()?);
-                Self::Row(Box::new(Row { counts, most_sent, ..parse(json)? }))
+                Self::Row(Box::new(Row { counts, ..parse(json)? }))
             }
             (Tag::Waste, &[count, bytes]) => Self::Waste(Box::new(Wasted { count, bytes, ..parse(json)? })),
             (Tag::KernelLine, words) => {

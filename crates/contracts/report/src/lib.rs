@@ -3,6 +3,7 @@
 pub mod findings;
 pub mod job;
 pub mod journal;
+pub mod live;
 pub mod path;
 pub mod profile;
 pub mod survey;

@@ -5,6 +5,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::c_void;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
@@ -76,6 +77,15 @@ impl Observer {
         unsafe { (self.report)(self.context, &touch) }
     }
 }
+
+/// Gives the offsets around `offset` in a watched page at which reads, or writes, need not be reported. `bytes` is what
+/// the page holds. A range beyond the page says that nothing in it need be reported any more.
+pub type Filter = unsafe extern "C" fn(page: u64, bytes: *const u8, offset: usize, writes: bool) -> Offsets;
+
+#[repr(C)]
+pub struct Offsets(pub usize, pub usize);
+
+pub static FILTER: OnceLock<Filter> = OnceLock::new();
 
 /// Counts the changes to what is watched.
 pub static WATCH_CHANGES: AtomicU64 = AtomicU64::new(0);

@@ -7,6 +7,7 @@ use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr::NonNull;
@@ -15,7 +16,7 @@ use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crate::error::{Error, Result, require};
 use crate::host;
-use crate::inspect::{self, WATCH_CHANGES};
+use crate::inspect::{self, Offsets, WATCH_CHANGES};
 use crate::limits::{DEVICE_MEMORY, MAX_DEVICES};
 use crate::syntax::Space;
 
@@ -73,19 +74,25 @@ unsafe impl Sync for Storage {}
 
 impl Storage {
     fn zeroed(size: u64) -> Result<Storage> {
+        Self::on_heap(size, alloc::alloc_zeroed)
+    }
+
+    fn on_heap(size: u64, allocate: unsafe fn(Layout) -> *mut u8) -> Result<Storage> {
         let layout = Layout::array::<u64>(size as usize / WORD + 1).or(Err(Error::OutOfMemory))?;
         // SAFETY: the layout is not empty.
-        let start = unsafe { alloc::alloc_zeroed(layout) };
+        let start = unsafe { allocate(layout) };
         Ok(Storage { start: NonNull::new(start).ok_or(Error::OutOfMemory)?, source: Source::Heap(layout) })
     }
 
     pub fn fresh(size: u64) -> Result<Storage> {
-        if size > FILLED_BYTES {
+        // A checker writes all of it anyway.
+        if size > FILLED_BYTES * if inspect::is_on() { 8 } else { 1 } {
             return Storage::fresh_pages(size + WORD as u64);
         }
-        let storage = Storage::zeroed(size)?;
-        // SAFETY: these are the words that `zeroed` has allocated.
-        unsafe { std::slice::from_raw_parts_mut(storage.as_ptr().cast(), size as usize / WORD + 1) }.fill(FRESH);
+        let storage = Storage::on_heap(size, alloc::alloc)?;
+        // SAFETY: these are the words that have just been allocated.
+        unsafe { std::slice::from_raw_parts_mut(storage.as_ptr().cast(), size as usize / WORD + 1) }
+            .fill(MaybeUninit::new(FRESH));
         Ok(storage)
     }
 
@@ -221,8 +228,29 @@ impl Region {
         true
     }
 
+    /// The addresses around this one at which such accesses need no report. If it needs one, all addresses, and `true`.
+    pub fn quiet_around(&self, address: u64, reads: bool, writes: bool) -> (Range<u64>, bool) {
+        let (all, is_watched) = self.alike_around(address);
+        let page = address - (address - self.start) % PAGE;
+        let Some(filter) = inspect::FILTER.get().filter(|_| is_watched) else {
+            return (all, is_watched);
+        };
+        let mut quiet = 0..usize::MAX;
+        for writes in [reads.then_some(false), writes.then_some(true)].into_iter().flatten() {
+            // SAFETY: the storage of a region that can be watched has whole pages.
+            let Offsets(start, end) = unsafe { filter(page, self.pointer(page), (address - page) as usize, writes) };
+            quiet = quiet.start.max(start)..quiet.end.min(end);
+        }
+        if quiet.end > PAGE as usize {
+            self.watch(page, PAGE, false);
+            return self.alike_around(address);
+        }
+        let quiet = page + quiet.start as u64..self.end().min(page + quiet.end as u64);
+        if quiet.contains(&address) { (quiet, false) } else { (all, true) }
+    }
+
     /// The addresses around this one that are watched, or not, as it is.
-    pub fn alike_around(&self, address: u64) -> (Range<u64>, bool) {
+    fn alike_around(&self, address: u64) -> (Range<u64>, bool) {
         let page = ((address - self.start) / PAGE) as usize;
         let is_open = |page: &&AtomicBool| !page.load(Ordering::Relaxed);
         if self.watched.get(page).is_none_or(|page| !is_open(&page)) {
@@ -322,8 +350,10 @@ pub fn allocate(owner: Owner, kind: Kind, size: u64, align: u64) -> Result<Arc<R
     require(kind.is_at_host_address() || size <= DEVICE_MEMORY, Error::OutOfMemory)?;
     let storage = match (matches!(kind, Kind::Device | Kind::Watchable | Kind::Heap), at_own_address) {
         (true, true) => Storage::fresh_pages(size + GAP)?,
-        (true, false) => Storage::fresh(size)?,
+        (true, false) => Storage::fresh(size.next_multiple_of(if is_watchable { PAGE } else { 1 }))?,
         (false, true) => Storage::pages(size.saturating_add(GAP))?,
+        // The checker's filter looks at whole pages.
+        (false, false) if is_watchable => Storage::zeroed(size.next_multiple_of(PAGE))?,
         (false, false) => Storage::zeroed(size)?,
     };
     let watched = (0..size.div_ceil(PAGE)).take_while(|_| is_watchable).map(|_| AtomicBool::new(false)).collect();

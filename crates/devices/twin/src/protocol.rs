@@ -60,6 +60,7 @@ pub struct Death {
     pub is_host_call: AtomicU32,
     /// Whether `address` is the host's for a variable that is not `declare target`, whose copy here was used.
     pub is_host_variable: AtomicU32,
+    pub is_stack_overflow: AtomicU32,
     /// Whether device code called `exit`. The stack is then that of the call.
     pub has_exited: AtomicU32,
     pub depth: AtomicU32,
@@ -149,6 +150,8 @@ messages! {
         11: Stack {},
         /// From now on, device code may not use the variables that are not `declare target`.
         12: GuardGlobals { is_debugged },
+        /// From now on, the compiler's hooks look each access up in the checker's tables, which lie at this address.
+        13: Hook { shadow },
     }
 }
 
@@ -165,7 +168,7 @@ messages! {
         4: Absent {},
         /// Like `Done`, when the object had to be loaded.
         5: Loaded { value },
-        /// Device code has run into a protected page. Its accesses are in the buffer.
+        /// Device code has run into a protected page, or a hook into a flag. Its accesses are in the buffer.
         6: Touch { page, is_alone },
     }
 }

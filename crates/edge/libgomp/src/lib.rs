@@ -11,4 +11,5 @@ extern crate sys;
 mod host;
 
 mod fork;
+mod hooks;
 mod offloading;

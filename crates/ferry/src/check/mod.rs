@@ -1,25 +1,27 @@
 //! `ferry check`: runs a program with the checker on, and shows what it has logged.
 
-mod complete;
+mod coverage;
 mod fold;
 pub mod show;
 mod suppress;
 
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitCode, ExitStatus};
 
 use anyhow::{Context, Result, bail};
+use clap::Args;
 use clap::builder::BoolishValueParser;
-use clap::{Args, ValueEnum};
-use report::findings::{Report, Severity};
+use report::findings::{Finding, Kind, Report, Severity};
 use report::job::Rank;
 
 use fold::fold;
 use suppress::Suppressions;
 
 use crate::launch::{Device, Launch};
+use crate::locations::{Locations, own_place};
 use crate::output::{self, Output};
-use crate::{child, inputs};
+use crate::{child, inputs, live};
 
 /// Another process or a network card cannot read the pages that the checker protects. These settings make Open MPI,
 /// UCX, MPICH and libfabric copy each message in its own rank, where the checker sees that too.
@@ -33,19 +35,14 @@ const MPI_SETTINGS: [(&str, &str); 7] = [
     ("FI_SHM_DISABLE_CMA", "1"),
 ];
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Watch {
-    /// Small runs exactly, large ones by sampling
-    Budget,
-    /// Every access to a suspect page, however long that takes
-    All,
-}
-
 #[derive(Args)]
 pub struct Verdict {
     /// Let a warning fail the run too
     #[arg(long, env = "FERRY_WARNINGS_AS_ERRORS", value_parser = BoolishValueParser::new())]
     warnings_as_errors: bool,
+    /// Fail a run that was not checked completely, or in which no region ran on a device
+    #[arg(long, env = "FERRY_REQUIRE_COMPLETE", value_parser = BoolishValueParser::new())]
+    require_complete: bool,
     /// The exit status when an error was found
     #[arg(long, value_name = "N", env = "FERRY_ERROR_EXITCODE", default_value_t = 1)]
     error_exitcode: u8,
@@ -55,7 +52,9 @@ impl Verdict {
     /// The exit status, if the findings decide it.
     pub fn failure(&self, report: &Report) -> Option<ExitCode> {
         let warnings = if self.warnings_as_errors { report.count(Severity::Warning) } else { 0 };
-        (report.count(Severity::Error) + warnings > 0 && self.error_exitcode != 0).then(|| self.error_exitcode.into())
+        let has_failed =
+            report.count(Severity::Error) + warnings > 0 || self.require_complete && !report.summary.complete;
+        (has_failed && self.error_exitcode != 0).then(|| self.error_exitcode.into())
     }
 }
 
@@ -70,9 +69,9 @@ pub struct Check {
     /// Add this run's findings to a suppression file
     #[arg(long, value_name = "FILE", env = "FERRY_WRITE_SUPPRESSIONS")]
     write_suppressions: Option<PathBuf>,
-    /// How much to watch
-    #[arg(long, value_enum, ignore_case = true, env = "FERRY_WATCH", default_value = "budget")]
-    watch: Watch,
+    /// Watch these variables exactly, however long that takes; `all` for every one
+    #[arg(long, value_name = "NAME", env = "FERRY_WATCH", value_delimiter = ',')]
+    watch: Vec<String>,
     #[command(flatten)]
     verdict: Verdict,
     /// Stop the program at the first error, for gdb to attach
@@ -99,12 +98,26 @@ impl Check {
         let log = output::in_memory().context("cannot create a file for the findings")?;
         let mut command = self.launch.command()?;
         command.env("FERRY_CHECK", output::path_of(&log)).env("FERRY_CHECK_STOP", self.stop.to_string());
-        command.env("FERRY_WATCH", if matches!(self.watch, Watch::All) { "all" } else { "budget" });
-        command.envs(MPI_SETTINGS);
-        let status = child::run(command, &self.launch.command_line[0])?;
+        command.env("FERRY_WATCH", self.watch.join(",")).envs(MPI_SETTINGS);
+        let (log, mut shown) = (output::path_of(&log), None);
+        let status = live::run(command, &self.launch.command_line[0], || {
+            if shown.is_none() {
+                let mut findings = read_log(&log).unwrap_or_default().findings.into_iter();
+                shown = findings.find(|finding| finding.severity == Severity::Error && !suppressions.cover(finding));
+                shown.iter().for_each(|first| crate::show::to_stderr(&show::first(first)));
+            }
+        })?;
 
-        let mut report = Report::from_log(&String::from_utf8_lossy(&std::fs::read(output::path_of(&log))?));
-        complete::complete(&mut report.findings);
+        let mut report = read_log(&log)?;
+        note_signal(&mut report, status);
+        for name in report::findings::watched_names(&self.watch.join(","))
+            .into_iter()
+            .filter(|name| name != "all")
+            .filter(|name| !report.summary.watched.contains(name))
+        {
+            report.summary.limits.push(format!("--watch: no mapped data is named `{name}`, or the build lacks -g"));
+        }
+        coverage::judge(&mut report.summary);
         if report.job.is_empty() {
             report.job.extend(Rank::own());
         }
@@ -115,11 +128,37 @@ impl Check {
         fold(&mut report.findings);
         // The files come first: once one rank has failed, the others' time is short.
         let saved = json.map(|json| json.write_json(&report)).transpose();
-        crate::show::to_stderr(&show::report(&report));
+        crate::show::to_stderr(&show::report(&report, shown.as_ref()));
         saved?;
         new_suppressions.map(|file| file.write(suppress::extended(file.path(), &unfolded)?)).transpose()?;
         Ok(self.verdict.failure(&report).unwrap_or_else(|| child::exit_code(status)))
     }
+}
+
+/// With source lines.
+fn read_log(log: &Path) -> Result<Report> {
+    let (mut report, mut places) =
+        (Report::from_log(&String::from_utf8_lossy(&std::fs::read(log)?)), Locations::default());
+    for finding in &mut report.findings {
+        finding.stack = places.expand_stack(&finding.stack);
+        finding.place = own_place(&finding.stack);
+        finding.related.iter_mut().for_each(|related| related.place = own_place(&places.expand(&related.place)));
+        finding.variable = finding.variable.take().or_else(|| places.variable(finding.data.as_ref()?));
+    }
+    Ok(report)
+}
+
+/// The library reports a crash with its line, unless it could not have the signal.
+fn note_signal(report: &mut Report, status: ExitStatus) {
+    const CRASHES: [libc::c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
+    let is_told = report.findings.iter().any(|finding| finding.kind == Kind::Crash);
+    let Some(signal) = status.signal().filter(|_| !is_told) else { return };
+    let message = format!("the program was ended by signal {signal}");
+    report.summary.has_blind_spot = true;
+    report.summary.limits.push("the program did not run to its end".into());
+    report
+        .findings
+        .extend(CRASHES.contains(&signal).then(|| Finding::new(Kind::Crash, Severity::Error, message, Vec::new())));
 }
 
 /// A finding that several of them share becomes one, which lists the ranks.
@@ -135,5 +174,6 @@ pub fn merged(mut reports: Vec<Report>) -> Report {
         all.job.extend(report.job);
     }
     fold(&mut all.findings);
+    coverage::judge(&mut all.summary);
     all
 }

@@ -4,16 +4,20 @@
 //! leak solver.f90:120
 //! stale-on-host src/io.c
 //! * legacy_init
+//! stale-on-host io.c:12 `heat`
 //! ```
 //!
 //! A place is the end of a file's path, with or without a line, or a function's name. `*` is any kind or any place. Both
-//! may also be copied from a finding as it is shown: `error[leak] --> solver.f90:120:3`.
+//! may also be copied from a finding as it is shown: `error[leak] --> solver.f90:120:3`. A variable's name may follow
+//! the place.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use report::findings::{Finding, Kind, SourceLocation};
 use report::path;
+
+use crate::locations::is_fortran;
 
 #[derive(Debug, Default)]
 pub struct Suppressions {
@@ -75,13 +79,24 @@ impl Rule {
     }
 
     fn covers(&self, finding: &Finding) -> bool {
-        let (text, place) = (&*self.place, &finding.place);
-        self.kind.is_none_or(|kind| kind == finding.kind)
-            && (text == "*"
+        let is_at = |text: &str| {
+            let (text, place) = (text.trim().trim_matches('"'), &finding.place);
+            text == "*"
                 || names_source(text, place)
                 || names_address(text, place)
-                || [function(finding), place.function.as_deref()].contains(&Some(text)))
+                || [function(finding), place.function.as_deref()].contains(&Some(text))
+        };
+        // A path may have spaces too, so the last word is tried both ways.
+        let (before, last) = self.place.rsplit_once(' ').unwrap_or(("*", &self.place));
+        let is_about = (last != self.place || last.starts_with('`')) && names_variable(last, finding);
+        self.kind.is_none_or(|kind| kind == finding.kind) && (is_at(&self.place) || is_about && is_at(before))
     }
+}
+
+fn names_variable(text: &str, finding: &Finding) -> bool {
+    let text = text.trim_start_matches("variable=").trim_matches(['`', '\'', '"']);
+    let is_it = |name: &String| name == text || is_fortran(&finding.place) && name.eq_ignore_ascii_case(text);
+    finding.variable.as_ref().is_some_and(is_it)
 }
 
 fn is_end_of(path: Option<&String>, end: &str) -> bool {
@@ -133,8 +148,15 @@ pub fn extended(path: &Path, findings: &[Finding]) -> Result<Vec<u8>> {
 pub fn line_for(finding: &Finding) -> String {
     let name = finding.place.file.as_ref().and_then(|file| Path::new(file).file_name()?.to_str()).map(path::shown);
     let at_line = name.zip(finding.place.line).map(|(name, line)| format!("{name}:{line}"));
-    let line =
-        |place: &str| format!("{} {place}  # {}", finding.kind, finding.message).replace(char::is_control, " ") + "\n";
+    let variable = finding
+        .variable
+        .as_ref()
+        .filter(|name| !name.contains([' ', '#']))
+        .map(|name| format!(" `{name}`"))
+        .unwrap_or_default();
+    let line = |place: &str| {
+        format!("{} {place}{variable}  # {}", finding.kind, finding.message).replace(char::is_control, " ") + "\n"
+    };
     let covers = |line: &String| Suppressions::parse(line).is_ok_and(|rules| rules.cover(finding));
     [at_line.as_deref(), function(finding)].into_iter().flatten().map(line).find(covers).unwrap_or_else(|| line("*"))
 }
@@ -153,6 +175,7 @@ mod tests {
             object: Some("/src/bin/app".into()),
             address: Some(0x11a9),
         };
+        finding.variable = Some("grid.heat".into());
         Suppressions::parse(text).unwrap().cover(&finding)
     }
 
@@ -169,6 +192,10 @@ mod tests {
             "stale-on-host save._omp_fn.0",
             "stale-on-host save._omp_fn.0 in bin/app+0x11a9",
             "stale-on-host app+0x11a9",
+            "stale-on-host my app/io.c:12 `grid.heat`",
+            "stale-on-host \"my app/io.c\"  grid.heat",
+            "* * variable=grid.heat",
+            "stale-on-host `grid.heat`",
         ] {
             assert!(covers(text), "{text:?}");
         }
@@ -184,6 +211,9 @@ mod tests {
             "# stale-on-host",
             "* io.c:3:12",
             "* app+0x11",
+            "* io.c:12 `grid.cold`",
+            "* io.c:12 grid.HEAT",
+            "* io.c:13 `grid.heat`",
             "* \"\"",
         ] {
             assert!(!covers(text), "{text:?}");

@@ -7,9 +7,9 @@ use report::journal::Wasted;
 use report::profile::{Advice, Remedy, Waste, WasteKind};
 
 use super::names::{self, Names};
-use super::recording::{Recording, Row, is_fortran};
+use super::recording::{Recording, Row};
 use crate::directive;
-use crate::locations::Locations;
+use crate::locations::{Locations, is_fortran};
 
 /// Fewer repeats of an allocation than this are not a loop.
 const LEAST_REALLOCATIONS: u64 = 8;

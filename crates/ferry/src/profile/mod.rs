@@ -23,7 +23,7 @@ pub use recording::Recording;
 use crate::launch::Launch;
 use crate::locations::Locations;
 use crate::output::{self, Output};
-use crate::{child, inputs, show};
+use crate::{child, inputs, live, show};
 
 /// What `profile` and `report` can write.
 #[derive(Args)]
@@ -121,7 +121,7 @@ impl Profile {
         command.env("FERRY_PROFILE", &journal).env("FERRY_PROFILE_WASTE", self.waste.to_string());
         command.env("FERRY_PROFILE_COUNTERS", self.counters.to_string());
         command.env("FERRY_PROFILE_EVENTS", if has_timeline { self.events } else { 0 }.to_string());
-        let status = child::run(command, &self.launch.command_line[0])?;
+        let status = live::run(command, &self.launch.command_line[0], || {})?;
 
         let mut places = Locations::default();
         let recordings = Recording::read_all(&journal, &mut places).context("cannot read what was recorded")?;

@@ -1,11 +1,8 @@
-//! Names wasted data. Static data has a symbol. Other data is named only where the directive leaves no doubt, since
-//! advice about the wrong array would break the program.
+//! The names of wasted data, as advice has them. Data that the debug information does not name stays without one.
 
 use std::collections::BTreeSet;
 
-use report::findings::Data;
 use report::journal::Wasted;
-use report::profile::WasteKind;
 
 use super::recording::Row;
 use crate::directive::{self, Clause};
@@ -15,12 +12,11 @@ use crate::show;
 /// An item of a data clause.
 pub struct Item {
     pub text: String,
-    pub is_sent: bool,
     pub is_fetched: bool,
 }
 
-/// Whether a clause sends and fetches its items, if it is a data clause.
-fn motion(clause: &Clause, is_openacc: bool) -> Option<(bool, bool)> {
+/// Whether a clause fetches its items, if it is a data clause.
+fn fetches(clause: &Clause, is_openacc: bool) -> Option<bool> {
     const MAP_TYPES: [&str; 6] = ["to", "from", "tofrom", "alloc", "release", "delete"];
     let name = clause.name.trim_start_matches("present_or_");
     let name = match name {
@@ -28,11 +24,9 @@ fn motion(clause: &Clause, is_openacc: bool) -> Option<(bool, bool)> {
         _ => name,
     };
     match name {
-        "tofrom" | "copy" | "pcopy" => Some((true, true)),
-        "to" | "copyin" | "pcopyin" => Some((true, false)),
-        "device" if is_openacc => Some((true, false)),
-        "from" | "copyout" | "pcopyout" | "self" | "host" => Some((false, true)),
-        "alloc" | "create" | "pcreate" => Some((false, false)),
+        "tofrom" | "copy" | "pcopy" | "from" | "copyout" | "pcopyout" | "self" | "host" => Some(true),
+        "to" | "copyin" | "pcopyin" | "alloc" | "create" | "pcreate" => Some(false),
+        "device" if is_openacc => Some(false),
         _ => None,
     }
 }
@@ -43,9 +37,9 @@ pub fn items(row: &Row) -> Vec<Item> {
     let is_reduced = |text: &String| clauses.iter().any(|it| it.name == "reduction" && it.items.contains(text));
     let mut items = Vec::new();
     for clause in &clauses {
-        if let Some((is_sent, is_fetched)) = motion(clause, row.is_openacc) {
+        if let Some(is_fetched) = fetches(clause, row.is_openacc) {
             let texts = clause.items.iter().filter(|text| !is_reduced(text)).cloned();
-            items.extend(texts.map(|text| Item { text, is_sent, is_fetched }));
+            items.extend(texts.map(|text| Item { text, is_fetched }));
         }
     }
     items
@@ -57,8 +51,6 @@ pub struct Names {
     pub known: Vec<String>,
     /// The sizes of the other data.
     unknown: Vec<u64>,
-    /// The names that those are likely among.
-    candidates: BTreeSet<String>,
     /// The data that has been looked at, by its start and length.
     seen: BTreeSet<(u64, u64)>,
 }
@@ -66,40 +58,19 @@ pub struct Names {
 impl Names {
     /// Adds the data that one row wastes.
     pub fn add(&mut self, row: &Row, wastes: &[&Wasted], places: &mut Locations) {
-        let mut data: Vec<&Data> = wastes.iter().filter_map(|waste| waste.data.as_ref()).collect();
-        data.sort_by_key(|data| (data.start, data.bytes));
-        data.dedup();
-        let new: Vec<&Data> = data.iter().copied().filter(|data| self.seen.insert((data.start, data.bytes))).collect();
-        if new.is_empty() {
-            return;
-        }
-        let mut items = items(row);
-        let mut is_all = true;
-        match wastes[0].kind {
-            WasteKind::AllocatedAgain => {}
-            WasteKind::FetchedUnchanged => items.retain(|item| item.is_fetched),
-            _ => {
-                items.retain(|item| item.is_sent);
-                // Otherwise the waste may be of data that no clause names.
-                is_all = row.most_sent <= data.len() as u64;
+        let items = items(row);
+        for (waste, data) in wastes.iter().filter_map(|waste| Some((waste, waste.data.as_ref()?))) {
+            if !self.seen.insert((data.start, data.bytes)) {
+                continue;
             }
-        }
-        // Beside as many sections as there are arrays, the bare names are scalars.
-        if items.iter().filter(|item| item.text.contains(['[', '('])).count() == data.len() {
-            items.retain(|item| item.text.contains(['[', '(']));
-        }
-        // A lone item that is a different section each time is still that item.
-        if is_all && (items.len() == data.len() || items.len() == 1 && row.most_sent == 1) {
-            return items.into_iter().for_each(|item| self.know(item.text));
-        }
-        for data in new {
-            let Some(name) = places.variable(data) else {
+            let Some(name) = waste.name.clone().or_else(|| places.variable(data)) else {
                 self.unknown.push(data.bytes);
-                self.candidates.extend(items.iter().map(|item| directive::variable(&item.text)));
                 continue;
             };
-            let written = items.iter().find(|item| directive::variable(&item.text).eq_ignore_ascii_case(&name));
-            self.know(written.map_or(name, |item| item.text.clone()));
+            // The directive's own words for the section hold for every size of the program's input.
+            let is_it =
+                |item: &&Item| directive::variable(&item.text).eq_ignore_ascii_case(&directive::variable(&name));
+            self.know(items.iter().find(is_it).map(|item| item.text.clone()).or(waste.item.clone()).unwrap_or(name));
         }
     }
 
@@ -123,9 +94,7 @@ impl Names {
         if let Some(&largest) = self.unknown.iter().max() {
             let up_to = if self.unknown.iter().all(|&bytes| bytes == largest) { "" } else { "up to " };
             let arrays = show::counted(self.unknown.len() as u64, "array");
-            let candidates: Vec<_> = self.candidates.iter().filter(|it| !known.contains(it)).map(quoted).collect();
-            let among = if candidates.is_empty() { String::new() } else { format!(" (see {})", candidates.join(", ")) };
-            parts.push(format!("{arrays} of {up_to}{}{among}", show::bytes(largest)));
+            parts.push(format!("{arrays} of {up_to}{}", show::bytes(largest)));
         }
         match parts.split_last() {
             None => "this memory".into(),

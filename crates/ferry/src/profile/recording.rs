@@ -10,7 +10,7 @@ use report::journal::{self, Record, Wasted};
 use report::profile::{Counts, KernelCounts, Line, Process, Profile, SourceLine};
 
 use super::{advice, kernels};
-use crate::locations::{Locations, is_own, own_place, spelt_as_on_disk};
+use crate::locations::{Locations, is_fortran, is_own, own_place, spelt_as_on_disk};
 use crate::show;
 
 pub struct Recording {
@@ -30,13 +30,7 @@ pub struct Row {
     pub label: String,
     pub is_openacc: bool,
     pub counts: Counts,
-    pub most_sent: u64,
     pub source_lines: Vec<SourceLine>,
-}
-
-pub fn is_fortran(place: &SourceLocation) -> bool {
-    let extension = place.file.as_ref().and_then(|file| Path::new(file).extension());
-    extension.is_some_and(|extension| extension.to_string_lossy().starts_with(['f', 'F']))
 }
 
 impl Row {
@@ -53,9 +47,9 @@ impl Row {
             let function = place.function.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
             show::printable(&(row.routine + &function))
         });
-        let journal::Row { is_openacc, counts, most_sent, .. } = row;
+        let journal::Row { is_openacc, counts, .. } = row;
         let label = show::spot(&place, show::file_name);
-        Self { label, place, callers, text, is_openacc, counts, most_sent, source_lines: Vec::new() }
+        Self { label, place, callers, text, is_openacc, counts, source_lines: Vec::new() }
     }
 
     fn source_line(&self, line: &journal::KernelLine, places: &mut Locations) -> SourceLine {

@@ -5,7 +5,7 @@ use crate::scheduler::{task, team};
 use crate::settings::UNLIMITED;
 use crate::{icv, settings};
 
-pub use crate::scheduler::task::{Completion, Dependences, LastTask, spawn_async, wait_for};
+pub use crate::scheduler::task::{Completion, Dependences, LastTask, announce_wait, spawn_async, wait_for};
 pub use crate::settings::{
     DEFAULT_DEVICE, DeviceHooks, DeviceIcvs, INITIAL_DEVICE, INVALID_DEVICE, OffloadPolicy, become_device,
     set_device_hooks,
@@ -44,7 +44,13 @@ pub fn run_region(thread_limit: Option<u32>, body: impl FnOnce()) {
 /// beside children that have yet to complete.
 #[inline]
 pub fn may_defer() -> bool {
-    team::level() > 0 || task::is_explicit() || task::has_children()
+    team::level() > 0 || is_among_tasks()
+}
+
+/// Whether the current task is an explicit one, or has children that have yet to complete.
+#[inline]
+pub fn is_among_tasks() -> bool {
+    task::is_explicit() || task::has_children()
 }
 
 /// Whether the current team or task group has been cancelled.

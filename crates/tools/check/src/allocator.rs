@@ -3,12 +3,13 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::{null_mut, with_exposed_provenance_mut};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicUsize};
 
 use sys::{PAGE, raw};
 
 const LARGEST_SMALL: usize = 32 << 10;
+const LARGEST_KEPT: usize = 4 << 20;
 const CHUNK_BYTES: usize = 256 << 10;
 const CLASSES: usize = LARGEST_SMALL.ilog2() as usize + 1;
 /// Stands in for the head of a list that a thread is using.
@@ -17,6 +18,9 @@ const BUSY: usize = 1;
 /// For each power of two, lists of spare blocks that are linked through their first words. Nobody ever waits for a
 /// list, since its user may be the code that a handler has interrupted. So each size has several lists.
 static SPARE: [[AtomicUsize; 8]; CLASSES] = [const { [const { AtomicUsize::new(0) }; 8] }; CLASSES];
+
+/// Fresh pages are slow to touch, so some large blocks are kept. Each has its number of pages in its address's low bits.
+static SPARE_LARGE: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
 
 pub struct Allocator;
 
@@ -67,7 +71,11 @@ unsafe fn push(head: &mut usize, block: usize) {
 fn allocate(layout: Layout) -> *mut u8 {
     let block = match small_size(layout) {
         _ if layout.align() > PAGE => return null_mut(),
-        None => raw::map(layout.size()),
+        None => {
+            let fits = |spare: usize| (spare % PAGE == layout.size().div_ceil(PAGE)).then_some(0);
+            let spare = SPARE_LARGE.iter().find_map(|slot| slot.fetch_update(Acquire, Relaxed, fits).ok());
+            spare.map_or_else(|| raw::map(layout.size()), |spare| spare / PAGE * PAGE)
+        }
         // SAFETY: the blocks of a new chunk are spare, and each spare block holds the address of the next.
         Some(size) => with_list(size, |head| unsafe {
             if *head == 0 {
@@ -88,6 +96,14 @@ unsafe fn release(block: *mut u8, layout: Layout) {
     // SAFETY: the caller's promise.
     unsafe {
         match small_size(layout) {
+            None if layout.size() <= LARGEST_KEPT => {
+                static TURN: AtomicUsize = AtomicUsize::new(0);
+                let slot = &SPARE_LARGE[TURN.fetch_add(1, Relaxed) % SPARE_LARGE.len()];
+                let older = slot.swap(block.expose_provenance() + layout.size().div_ceil(PAGE), AcqRel);
+                if older != 0 {
+                    raw::unmap(older / PAGE * PAGE, older % PAGE * PAGE);
+                }
+            }
             None => raw::unmap(block.addr(), layout.size()),
             Some(size) => with_list(size, |head| push(head, block.expose_provenance())),
         }
@@ -112,8 +128,16 @@ unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as above. A large block is made of fresh pages.
         unsafe {
-            let block = if is_private() { allocate(layout) } else { return System.alloc_zeroed(layout) };
-            small_size(layout).filter(|_| !block.is_null()).inspect(|_| block.write_bytes(0, layout.size()));
+            if !is_private() {
+                return System.alloc_zeroed(layout);
+            }
+            if small_size(layout).is_none() && layout.align() <= PAGE {
+                return with_exposed_provenance_mut(raw::map(layout.size()));
+            }
+            let block = allocate(layout);
+            if !block.is_null() {
+                block.write_bytes(0, layout.size());
+            }
             block
         }
     }

@@ -1,95 +1,140 @@
-//! One watched mapping or device allocation, and which of its bytes are stale or unwritten.
-//!
-//! An area keeps a baseline: a copy of what each side held at the last transfer. A byte that differs from its baseline
-//! on one side only is stale on the other. When one side is seen to write a byte, the other side's baseline is updated,
-//! so the byte stops being stale even if the write left its value the same. Fresh device memory is filled with a poison
-//! pattern, and counts as unwritten wherever that pattern remains.
+//! One mapping or device allocation: where its copies lie, their history, and the directives that have touched it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use events::{DeviceView, Origin};
-use map::{DeviceAddr, HostAddr, HostRange, Site};
-use sys::{PAGE, raw};
+use map::{DeviceAddr, HostAddr, HostRange, Model, Site};
+use smallvec::SmallVec;
+use sys::{Access, PAGE};
 
-/// Up to this size, an area is compared whole around every launch. A larger one is compared a page at a time, as used.
+use crate::host::frames::LiveFrame;
+use crate::host::protection::Protection;
+use crate::model::Side::{self, Device, Host};
+use crate::model::budget::Account;
+use crate::model::history::{Copies, Flags, History, Problem};
+
+/// Up to this size, every access to a suspect page is worth stepping.
 const LARGEST_SMALL: usize = 256 << 10;
+const WIDEST_LOAD: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Host = 0,
-    Device = 1,
-}
+pub type AreaId = u64;
 
-impl Side {
-    fn other(self) -> Self {
-        if self == Self::Host { Self::Device } else { Self::Host }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Page {
-    pub is_watched: bool,
-    /// Watched without having been compared, because a kernel may have changed its other copy.
-    pub needs_compare: bool,
-    /// The host may have written to it since the last launch.
-    pub is_dirty: bool,
-    /// From now on it is watched only for stale bytes, not for unwritten ones or for overruns.
-    pub was_unwatched: bool,
-    pub steps: u32,
-}
-
-pub struct Area {
+#[derive(Clone, Copy)]
+pub struct Place {
     pub on: &'static dyn DeviceView,
     pub device: DeviceAddr,
     /// `None` for memory that the program allocated on the device.
     pub host: Option<HostAddr>,
     pub len: usize,
-    /// The host's `/proc/self/mem`.
-    host_memory: libc::c_int,
-    pub mapped_at: Site,
+    /// Data that has been unmapped is remembered while the host may yet read a stale value.
+    pub is_mapped: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Story {
     pub last_transfer: Option<Site>,
     pub last_copy_out: Option<Site>,
     /// An exit that asked for a copy to the host, which a count prevented.
     pub undone_exit: Option<Site>,
-    pub last_launch: Option<Site>,
+    /// An exit that removed it while a data region held it.
+    pub deleted_at: Option<Site>,
+    pub loss: Option<Loss>,
+    /// The offsets of its pointers that have another value on the device.
+    pub attached: BTreeSet<usize>,
+}
+
+/// How the device's newer values came to be lost.
+#[derive(Clone, Copy)]
+pub enum Loss {
+    /// They were not copied back from the data that this directive mapped.
+    Dropped(Site),
+    Overwritten(Site),
+}
+
+pub struct Area {
+    pub place: Place,
+    pub history: History,
+    pub story: Story,
+    pub model: Model,
+    pub mapped_at: Site,
+    /// How many kernels had run by then.
+    pub mapped_after: u64,
+    pub account: Account,
+    /// It is watched whatever that costs.
+    pub is_exact: bool,
     pub is_declared: bool,
-    pub is_poisoned: bool,
     /// No other data shares its device pages, so an access to the rest of them is out of bounds.
     pub is_guarded: bool,
     /// MPI writes to it unseen, so a byte that has its old value on the device may yet be new.
     pub is_mpi_buffer: bool,
-    pub launches: u32,
-    /// The budget ran out, so it is not watched and its baseline is out of date.
-    pub is_suspended: bool,
-    /// The budget ran low, so only a sample of its pages is watched on the device.
-    pub is_sampled: bool,
-    /// How many pages have been opened on each side since the last launch.
-    pub opened: [usize; 2],
-    /// The device's last bytes, once the data has been unmapped. The host may yet read a stale value.
-    pub last_bytes: Option<Vec<u8>>,
-    baseline: [Vec<u8>; 2],
-    pub pages: [Vec<Page>; 2],
+    /// For unmapped data on a stack.
+    pub frame: Option<LiveFrame>,
+    /// The stale bytes of an upload that is under way.
+    pub arriving: Vec<Flags>,
 }
 
-/// What both sides hold now in a part of an area.
-pub struct View {
-    pub range: Range<usize>,
-    now: [Vec<u8>; 2],
+pub struct View<'a>(Place, &'a Protection);
+
+impl Copies for View<'_> {
+    fn read(&self, side: Side, offsets: Range<usize>) -> Option<Vec<u8>> {
+        let Place { on, device, host, is_mapped, .. } = self.0;
+        match side {
+            Host => self.1.read(host?.plus(offsets.start).span(offsets.len())),
+            Device => {
+                let (inspector, mut bytes) = (on.inspector().filter(|_| is_mapped)?, vec![0; offsets.len()]);
+                inspector.peek(device.plus(offsets.start), &mut bytes).then_some(bytes)
+            }
+        }
+    }
 }
 
-/// The pattern depends on the address, so that unwritten bytes which a program copies elsewhere do not match it there.
-fn poison_word(index: u64) -> [u8; 8] {
-    // As a float or a double it is huge, and as a pointer invalid, so that a result which uses it is plainly wrong.
-    (index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 5 & 0x007f_ffff_007f_ffff | 0x7e00_0000_7e00_0000).to_ne_bytes()
+impl Place {
+    pub fn view(self, protection: &Protection) -> View<'_> {
+        View(self, protection)
+    }
+
+    pub fn host_range(self) -> HostRange {
+        self.host.map(|host| host.span(self.len)).unwrap_or_default()
+    }
+
+    /// Empty if that side has no copy.
+    pub fn range(self, side: Side) -> Range<usize> {
+        let start = if side == Host { self.host } else { self.is_mapped.then(|| self.device.untranslated()) };
+        start.map_or(0..0, |start| start.0..start.0 + self.len)
+    }
+
+    /// The offsets of its bytes among `addresses`.
+    pub fn offsets(self, side: Side, addresses: &Range<usize>) -> Range<usize> {
+        let own = self.range(side);
+        let [start, end] = [addresses.start, addresses.end].map(|it| it.clamp(own.start, own.end) - own.start);
+        start..end
+    }
+
+    pub fn addresses(self, side: Side, offsets: &Range<usize>) -> Range<usize> {
+        let own = self.range(side);
+        (own.start + offsets.start).min(own.end)..(own.start + offsets.end).min(own.end)
+    }
 }
 
-fn pattern(start: DeviceAddr, len: usize) -> Vec<u8> {
-    let skip = start.0 as usize % 8;
-    let words: Vec<[u8; 8]> = (start.0 / 8..).take((skip + len).div_ceil(8)).map(poison_word).collect();
-    let mut bytes = words.into_flattened();
-    bytes.drain(..skip);
-    bytes.truncate(len);
-    bytes
+pub fn span(range: HostRange) -> Range<usize> {
+    range.start.0..range.end().0
+}
+
+pub fn span_of(access: &Access) -> Range<usize> {
+    access.addr as usize..access.addr.saturating_add(access.len) as usize
+}
+
+pub fn whole_pages(range: &Range<usize>) -> Range<usize> {
+    if range.is_empty() { 0..0 } else { span(HostAddr(range.start).span(range.len()).whole_pages()) }
+}
+
+pub fn pages(range: &Range<usize>) -> impl Iterator<Item = usize> + use<> {
+    whole_pages(range).step_by(PAGE)
+}
+
+pub fn common(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
+    one.start.max(other.start)..one.end.min(other.end)
 }
 
 fn may_be_pointer(word: u64) -> bool {
@@ -97,192 +142,188 @@ fn may_be_pointer(word: u64) -> bool {
 }
 
 impl Area {
-    pub fn new(origin: Origin, device: DeviceAddr, host: Option<HostAddr>, len: usize, memory: libc::c_int) -> Self {
-        let pages = |start: usize| vec![Page::default(); (start % PAGE + len).div_ceil(PAGE)];
+    pub fn new(origin: Origin, place: Place, account: Account, mapped_after: u64) -> Self {
+        let (is_exact, is_declared, is_guarded, is_mpi_buffer, frame, arriving) = Default::default();
+        let history = History::new(place.host.unwrap_or(place.device.untranslated()).0, place.len);
+        let (story, model, mapped_at) = (Story::default(), origin.model, origin.site);
         Self {
-            on: origin.device,
-            device,
-            host,
-            len,
-            host_memory: memory,
-            mapped_at: origin.site,
-            last_transfer: None,
-            last_copy_out: None,
-            undone_exit: None,
-            last_launch: None,
-            is_declared: false,
-            is_poisoned: false,
-            is_guarded: false,
-            is_mpi_buffer: false,
-            launches: 0,
-            is_suspended: false,
-            is_sampled: false,
-            opened: [0; 2],
-            last_bytes: None,
-            baseline: [(); 2].map(|()| vec![0; host.map_or(0, |_| len)]),
-            pages: [host.map_or_else(Vec::new, |host| pages(host.0)), pages(device.0 as usize)],
+            place,
+            history,
+            story,
+            model,
+            mapped_at,
+            mapped_after,
+            account,
+            is_exact,
+            is_declared,
+            is_guarded,
+            is_mpi_buffer,
+            frame,
+            arriving,
         }
     }
 
     pub fn is_small(&self) -> bool {
-        self.len <= LARGEST_SMALL
+        self.place.len <= LARGEST_SMALL
     }
 
-    pub fn host_range(&self) -> HostRange {
-        self.host.map(|host| host.span(self.len)).unwrap_or_default()
-    }
-
-    pub fn start(&self, side: Side) -> usize {
-        if side == Side::Host { self.host_range().start.0 } else { self.device.0 as usize }
-    }
-
-    /// The offsets of this area's bytes among the `len` at `addr`, if there are any.
-    pub fn offsets(&self, side: Side, addr: usize, len: usize) -> Option<Range<usize>> {
-        let is_there = if side == Side::Host { self.host.is_some() } else { self.last_bytes.is_none() };
-        let start = self.start(side);
-        Some(addr.saturating_sub(start)..addr.saturating_add(len).saturating_sub(start).min(self.len))
-            .filter(|range| is_there && !range.is_empty())
-    }
-
-    pub fn pages_of(&self, side: Side, offsets: &Range<usize>) -> Range<usize> {
-        let skip = self.start(side) % PAGE;
-        (skip + offsets.start) / PAGE..(skip + offsets.end).div_ceil(PAGE)
-    }
-
-    /// The indices of this area's pages among the `len` bytes at `addr`, if there are any.
-    pub fn pages_in(&self, side: Side, addr: usize, len: usize) -> Option<Range<usize>> {
-        Some(self.pages_of(side, &self.offsets(side, addr, len)?))
-    }
-
-    pub fn page_at(&self, side: Side, page_start: usize) -> Option<usize> {
-        Some(self.pages_in(side, page_start, PAGE)?.start)
-    }
-
-    pub fn page_start(&self, side: Side, page: usize) -> usize {
-        (self.start(side) & !(PAGE - 1)) + page * PAGE
-    }
-
-    pub fn offsets_of(&self, side: Side, page: usize) -> Range<usize> {
-        let skip = self.start(side) % PAGE;
-        (page * PAGE).saturating_sub(skip)..((page + 1) * PAGE - skip).min(self.len)
-    }
-
-    pub fn page(&mut self, side: Side, page: usize) -> &mut Page {
-        &mut self.pages[side as usize][page]
-    }
-
-    pub fn poison(&mut self) {
-        const PIECE: usize = 16 << 10;
-        self.is_poisoned = true;
-        for (inspector, done) in self.on.inspector().into_iter().cycle().zip((0..self.len).step_by(PIECE)) {
-            inspector.poke(self.device.plus(done), &pattern(self.device.plus(done), (self.len - done).min(PIECE)));
+    pub fn poison(&mut self, protection: &Protection) {
+        let Some(inspector) = self.place.on.inspector() else { return };
+        for piece in self.history.pieces(0..self.place.len) {
+            inspector.poke(self.place.device.plus(piece.start), &self.history.poison(&piece));
         }
+        self.history.begin_unwritten(&self.place.view(protection));
     }
 
-    fn read(&self, side: Side, offset: usize, into: &mut [u8]) -> bool {
-        match (side, &self.last_bytes) {
-            (Side::Host, _) => self.host.is_none_or(|host| raw::read_memory(self.host_memory, host.0 + offset, into)),
-            (Side::Device, None) => self.on.inspector().is_some_and(|it| it.peek(self.device.plus(offset), into)),
-            (Side::Device, Some(last_bytes)) => {
-                into.copy_from_slice(&last_bytes[offset..][..into.len()]);
-                true
-            }
-        }
-    }
-
-    /// `None` if the host no longer has the memory.
-    pub fn view(&self, range: Range<usize>) -> Option<View> {
-        let read = |side| {
-            Some(vec![0; range.len()]).and_then(|mut bytes| self.read(side, range.start, &mut bytes).then_some(bytes))
-        };
-        Some(View { now: [read(Side::Host)?, read(Side::Device)?], range })
-    }
-
-    /// Makes what `side` holds now its baseline.
-    pub fn note(&mut self, side: Side, range: Range<usize>) {
-        let mut baseline = std::mem::take(&mut self.baseline[side as usize]);
-        baseline.get_mut(range.clone()).map(|baseline| self.read(side, range.start, baseline));
-        self.baseline[side as usize] = baseline;
-    }
-
-    /// Updates both baselines after a transfer. The sides are equal then, so only the device's is read.
-    pub fn note_equal(&mut self, range: Range<usize>) {
-        self.note(Side::Device, range.clone());
-        if let [Some(host), Some(device)] = self.baseline.each_mut().map(|baseline| baseline.get_mut(range.clone())) {
-            host.copy_from_slice(device);
-        }
-    }
-
-    /// `side` has written these bytes, or may have, so nothing there is stale on it any more.
-    pub fn note_written(&mut self, side: Side, range: Range<usize>) {
-        self.note(side.other(), range);
-    }
-
-    /// A declared variable's baseline is the device's initial value, except for pointers, which differ between sides.
-    pub fn note_initial_value(&mut self) {
-        self.note_equal(0..self.len);
-        let Some(view) = self.view(0..self.len) else { return };
+    /// A declared variable's base is the device's initial value, except for pointers, which differ between sides.
+    pub fn note_initial_value(&mut self, protection: &Protection) {
+        let (view, len) = (self.place.view(protection), self.place.len);
+        self.history.equal(0..len, &view);
         let is_address = |word: &[u8; 8]| (1 << 22..1 << 47).contains(&u64::from_ne_bytes(*word));
-        for (baseline, host) in self.baseline[0].as_chunks_mut().0.iter_mut().zip(view.now[0].as_chunks().0) {
-            if is_address(baseline) && is_address(host) {
-                *baseline = *host;
+        for start in (0..len).step_by(PAGE) {
+            let [host, device] =
+                [Host, Device].map(|side| view.read(side, start..len.min(start + PAGE)).unwrap_or_default());
+            for (index, (host, device)) in host.as_chunks().0.iter().zip(device.as_chunks().0).enumerate() {
+                if host != device && is_address(host) && is_address(device) {
+                    self.history.rebase(Host, start + 8 * index..start + 8 * index + 8, &view);
+                }
             }
         }
     }
 
-    pub fn keep_last_bytes(&mut self) {
-        let mut bytes = vec![0; self.len];
-        self.read(Side::Device, 0, &mut bytes);
-        self.last_bytes = Some(bytes);
+    /// Adds its flags to those of a page. Returns whether it had any.
+    pub fn add_flags(
+        &self,
+        side: Side,
+        page: usize,
+        mask: &mut Option<Box<[u8; PAGE]>>,
+        protection: &Protection,
+    ) -> bool {
+        let (offsets, start) = (self.place.offsets(side, &(page..page + PAGE)), self.place.range(side).start);
+        let pieces = self.history.flags(side, offsets, &self.place.view(protection));
+        for (offset, flags) in &pieces {
+            let mask = &mut mask.get_or_insert_with(|| Box::new([0; PAGE]))[start + offset - page..];
+            mask.iter_mut().zip(flags).for_each(|(known, flag)| *known |= flag);
+        }
+        !pieces.is_empty()
     }
 
-    /// The offset of the first byte in `view` that is stale on `side`.
-    pub fn stale_byte(&self, side: Side, view: &View) -> Option<usize> {
-        let [own, other] = [side, side.other()]
-            .map(|side| (&view.now[side as usize], self.baseline[side as usize].get(view.range.clone())));
-        let ((own, Some(own_base)), (other, Some(other_base))) = (own, other) else { return None };
-        if other == other_base || self.is_mpi_buffer && side == Side::Device {
-            return None;
-        }
-        let is_stale = |&at: &usize| other[at] != other_base[at] && own[at] == own_base[at] && own[at] != other[at];
-        let mut stale = (0..own.len()).filter(is_stale).map(|at| view.range.start + at);
-        stale.find(|&offset| side == Side::Device || !self.holds_device_pointer(offset))
+    /// What is wrong with a read, and at which offset.
+    pub fn check_read(
+        &self,
+        side: Side,
+        access: &Access,
+        is_piece: bool,
+        protection: &Protection,
+    ) -> Option<(Problem, usize)> {
+        let (addresses, view) = (span_of(access), self.place.view(protection));
+        // A vector load that starts before the data is a string routine's over-read.
+        let is_meant =
+            addresses.start >= self.place.range(side).start || addresses.len() > WIDEST_LOAD || access.is_exact;
+        let offsets =
+            Some(self.place.offsets(side, &addresses)).filter(|it| access.reads && is_meant && !it.is_empty())?;
+        // The rest of a wider read is other data, so this part may be padding.
+        let is_piece = is_piece || offsets.len() < addresses.len();
+        self.history.check_read(side, offsets, is_piece, &view).filter(|&(problem, offset)| match (side, problem) {
+            (Device, Problem::Stale | Problem::Lost) => !self.is_mpi_buffer,
+            (Host, Problem::Stale) => !self.holds_device_pointer(offset, &view),
+            _ => true,
+        })
+    }
+
+    /// A read among these addresses has been reported. More would only repeat it.
+    pub fn dismiss(&mut self, side: Side, problem: Problem, addresses: &Range<usize>, protection: &Protection) {
+        self.history.may_hold_poison[side as usize] &= problem != Problem::Unwritten;
+        self.history.forget(side, self.place.offsets(side, addresses), &self.place.view(protection));
     }
 
     /// Whether the device's word at `offset` points to device memory. Copying such a word to the host would be useless.
-    fn holds_device_pointer(&self, offset: usize) -> bool {
-        let (mut word, start) = ([0; 8], offset.wrapping_sub(self.device.plus(offset).0 as usize % 8));
-        let is_readable = |addr| self.on.inspector().is_some_and(|it| it.peek(DeviceAddr(addr), &mut [0]));
-        start < self.len.saturating_sub(7) && self.read(Side::Device, start, &mut word) && {
-            let pointer = u64::from_ne_bytes(word);
-            may_be_pointer(pointer) && is_readable(pointer)
-        }
+    fn holds_device_pointer(&self, offset: usize, view: &View) -> bool {
+        let start = offset.saturating_sub(self.place.device.plus(offset).0 as usize % 8);
+        let word = view.read(Device, start..self.place.len.min(start + 8)).and_then(|bytes| bytes.try_into().ok());
+        let is_readable = |addr| self.place.on.inspector().is_some_and(|it| it.peek(DeviceAddr(addr), &mut [0]));
+        word.map(u64::from_ne_bytes).is_some_and(|word| may_be_pointer(word) && is_readable(word))
     }
 
-    /// Whether the device has constructed an object here, such as a container, that is not meant to be copied back: it
-    /// is small, was never transferred, and holds pointers that are not valid on the host.
-    pub fn is_devices_own_object(&self) -> bool {
-        const OBJECT_BYTES: Range<usize> = 8..1024;
+    /// Takes the device's own pointers out of what will be lost with its copy. An object that the device has constructed,
+    /// such as a container, is not meant to come back at all: it is small, was never transferred, and holds such pointers.
+    pub fn forget_device_pointers(&mut self, protection: &Protection) {
+        const LARGEST_OBJECT: usize = 1024;
         const LOWEST_HEAP: u64 = 1 << 44;
+        let (view, len) = (self.place.view(protection), self.place.len);
         let is_foreign = |word: &[u8; 8]| {
             let word = u64::from_ne_bytes(*word);
-            may_be_pointer(word) && word >= LOWEST_HEAP && !raw::read_memory(self.host_memory, word as usize, &mut [0])
+            may_be_pointer(word) && word >= LOWEST_HEAP && !protection.is_readable(word as usize)
         };
-        let has_foreign = |view: View| view.now[Side::Device as usize].as_chunks().0.iter().any(is_foreign);
-        OBJECT_BYTES.contains(&self.len)
-            && self.last_transfer.is_none()
-            && self.view(0..self.len).is_some_and(has_foreign)
+        for piece in self.history.pieces(0..len) {
+            let Some(bytes) = view.read(Device, piece.clone()) else { continue };
+            for (index, _) in bytes.as_chunks().0.iter().enumerate().filter(|(_, word)| is_foreign(word)) {
+                let is_object = len < LARGEST_OBJECT && self.story.last_transfer.is_none();
+                let word = piece.start + 8 * index..piece.start + 8 * index + 8;
+                self.history.forget(Host, if is_object { 0..len } else { word }, &view);
+            }
+        }
+    }
+}
+
+/// Areas overlap on the host, so each is listed by its size's logarithm and its start.
+#[derive(Default)]
+pub struct Areas {
+    all: BTreeMap<AreaId, Area>,
+    indexes: [BTreeMap<u32, BTreeSet<(usize, AreaId)>>; 2],
+    last_id: AreaId,
+}
+
+impl Areas {
+    pub fn add(&mut self, area: Area) -> AreaId {
+        self.last_id += 1;
+        for side in [Host, Device] {
+            let range = area.place.range(side);
+            if let Some(class) = range.len().checked_ilog2() {
+                self.indexes[side as usize].entry(class).or_default().insert((range.start, self.last_id));
+            }
+        }
+        self.all.insert(self.last_id, area);
+        self.last_id
     }
 
-    /// Whether `view` has an aligned run of `run` bytes that the device never wrote. Shorter runs may be padding.
-    pub fn has_unwritten(&self, side: Side, view: &View, run: usize) -> bool {
-        if !self.is_poisoned || side == Side::Host && self.last_copy_out.is_none() {
-            return false;
+    pub fn remove(&mut self, id: AreaId) -> Option<Area> {
+        let area = self.all.remove(&id)?;
+        for (index, range) in self.indexes.iter_mut().zip([Host, Device].map(|side| area.place.range(side))) {
+            index.retain(|_, starts| !(starts.remove(&(range.start, id)) && starts.is_empty()));
         }
-        let pattern = pattern(self.device.plus(view.range.start), view.range.len());
-        view.now[side as usize]
-            .chunks_exact(run)
-            .zip(pattern.chunks_exact(run))
-            .any(|(bytes, pattern)| bytes == pattern)
+        Some(area)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Area> {
+        self.all.values()
+    }
+
+    /// Those with bytes among `addresses` on a device, or else on the host.
+    pub fn find(&self, device: Option<usize>, addresses: &Range<usize>) -> SmallVec<[AreaId; 4]> {
+        let side = if device.is_some() { Device } else { Host };
+        let classes = self.indexes[side as usize].iter().filter(|_| !addresses.is_empty());
+        let near = classes.flat_map(|(class, starts)| {
+            starts.range((addresses.start.saturating_sub(2 << class), 0)..(addresses.end, 0))
+        });
+        let is_it = |id: &AreaId| {
+            let place = self[*id].place;
+            place.range(side).end > addresses.start && device.is_none_or(|device| device == place.on.number())
+        };
+        near.map(|&(_, id)| id).filter(is_it).collect()
+    }
+}
+
+impl std::ops::Index<AreaId> for Areas {
+    type Output = Area;
+
+    fn index(&self, id: AreaId) -> &Area {
+        &self.all[&id]
+    }
+}
+
+impl std::ops::IndexMut<AreaId> for Areas {
+    fn index_mut(&mut self, id: AreaId) -> &mut Area {
+        self.all.get_mut(&id).expect("an id is used only while its area exists")
     }
 }

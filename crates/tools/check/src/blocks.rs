@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use map::{DeviceAddr, EntryOrigin, HostRange, Site};
+use map::{DeviceAddr, EntryOrigin, HostRange, Model, Site};
+
+use crate::host::frames::LiveFrame;
 
 /// Released blocks are remembered until there are this many.
 const MOST_RELEASED: usize = 10_000;
@@ -17,6 +19,11 @@ pub struct BlockInfo {
     pub entry: Entry,
     pub mapped_at: Site,
     pub released_at: Option<Site>,
+    pub model: Model,
+    /// For data on a stack that no region holds.
+    pub frame: Option<LiveFrame>,
+    /// A finding has told how it came to be left mapped.
+    pub is_reported: bool,
 }
 
 impl BlockInfo {
@@ -54,9 +61,11 @@ impl Blocks {
         self.by_host.remove(&(host.start.0, device));
     }
 
-    pub fn release(&mut self, device: usize, addr: DeviceAddr, host: Option<HostRange>, site: Site) {
+    /// False if the entry lay in memory that the program had allocated, which stays.
+    pub fn release(&mut self, device: usize, addr: DeviceAddr, host: Option<HostRange>, site: Site) -> bool {
         let is_it = |block: &&mut BlockInfo| block.entry.map(|(host, _)| host) == host;
-        self.all.get_mut(&(device, addr)).filter(is_it).into_iter().for_each(|block| block.released_at = Some(site));
+        let Some(block) = self.all.get_mut(&(device, addr)).filter(is_it) else { return false };
+        block.released_at = Some(site);
         self.released.push_back((device, addr));
         if self.released.len() > MOST_RELEASED
             && let Some(oldest) =
@@ -64,6 +73,7 @@ impl Blocks {
         {
             self.all.remove(&oldest);
         }
+        true
     }
 
     pub fn nearest(&self, device: usize, addr: DeviceAddr) -> Option<&BlockInfo> {
@@ -79,14 +89,18 @@ impl Blocks {
             .find_map(|device| Some((device, self.nearest(device, addr).filter(|block| block.distance(addr) == 0)?)))
     }
 
-    /// A mapped entry that starts in `host`.
-    pub fn mapped_in(&self, host: HostRange) -> Option<&BlockInfo> {
-        self.by_host
-            .range((host.start.0, 0)..(host.end().0, 0))
-            .find_map(|(&(_, device), &addr)| self.all.get(&(device, addr)))
+    /// A mapped entry that has bytes in `host`.
+    pub fn mapped_in(&mut self, host: HostRange) -> Option<&mut BlockInfo> {
+        let before = self.by_host.range(..(host.start.0, 0)).next_back();
+        let mut keys = before.into_iter().chain(self.by_host.range((host.start.0, 0)..(host.end().0, 0)));
+        let overlaps = |key: &(usize, DeviceAddr)| self.all.get(key).is_some_and(|block| block.host().overlaps(host));
+        let key = keys.find_map(|(&(_, device), &addr)| Some((device, addr)).filter(overlaps))?;
+        self.all.get_mut(&key)
     }
 
-    pub fn mapped(&self) -> impl Iterator<Item = &BlockInfo> {
-        self.by_host.iter().filter_map(|(&(_, device), &addr)| self.all.get(&(device, addr)))
+    /// What the program has mapped or allocated, and not given back.
+    pub fn live(&self) -> impl Iterator<Item = &BlockInfo> {
+        let mapped = self.by_host.iter().filter_map(|(&(_, device), &addr)| self.all.get(&(device, addr)));
+        mapped.chain(self.all.values().filter(|block| block.entry.is_none() && block.released_at.is_none()))
     }
 }

@@ -1,116 +1,227 @@
-//! The checker's state, and the lock around it.
+//! The checker's state, the lock around it, and what the host's side and the devices' have in common.
 
-use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::os::fd::IntoRawFd;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
-use events::Origin;
-use map::{HostRange, Site};
+use map::{HostAddr, Model, Site};
+use rangemap::RangeMap;
+use sys::{PAGE, raw};
 
-use crate::area::Area;
+use crate::area::{Area, AreaId, Areas, common};
 use crate::blocks::Blocks;
-use crate::budget::Budget;
+use crate::device::DeviceWatch;
+use crate::findings::Draft;
+use crate::hooks::{self, Listener};
+use crate::host::protection::{Protection, open_own_memory};
+use crate::host::{Code, HostWatch};
 use crate::log::Log;
+use crate::model::Side::{self, Device, Host};
+use crate::model::budget::{Account, Budget};
+use crate::model::flag::{AWAITS_READ, AWAITS_WRITE, STALE};
+use crate::model::order::{Earlier, Order, Space, Use};
+use crate::ordering::{Ordering, Work};
+use crate::shadow::Masks;
 use crate::signal_lock::SignalLock;
+use crate::watch::Watch;
 
 /// Signal handlers take this lock at any access or system call, while their thread may hold any of libc's locks.
 /// So code under it must not call `malloc`, `dladdr` or `dlsym`, or use a thread-local variable with a destructor.
 pub static CHECKER: SignalLock<Checker> = SignalLock::new();
 
 pub struct Checker {
-    pub areas: Vec<Area>,
+    pub areas: Areas,
+    /// The areas that are no longer mapped, oldest first. Some have gone.
+    pub unmapped: BTreeMap<AreaId, usize>,
     pub blocks: Blocks,
-    pub host: HostState,
+    pub order: Order<Work>,
+    pub ordering: Ordering,
     pub budget: Budget,
-    pub log: Log,
+    pub protection: Protection,
+    pub host: HostWatch,
     /// Those that have been used, by number.
-    pub devices: std::collections::BTreeMap<usize, &'static dyn events::DeviceView>,
-    pub held_back: usize,
+    pub devices: BTreeMap<usize, DeviceWatch>,
+    pub code: RangeMap<usize, Code>,
+    pub watch: Watch,
+    pub log: Log,
+    /// Findings that a thread of the device has made. The launching thread names their data.
+    pub undelivered: Vec<Draft>,
+    pub launches: u64,
+    pub last_launch: Option<Site>,
+    pub last_model: Model,
+    pub process: u32,
+    /// Whether a kernel has run beside other threads of the program.
+    pub is_threaded: bool,
     /// Whether the calling thread has teammates.
     pub is_in_parallel: fn() -> bool,
 }
 
-impl Checker {
-    pub fn new(is_in_parallel: fn() -> bool) -> Self {
-        let host = HostState { memory: open_own_memory(), process: std::process::id(), ..HostState::default() };
+/// A page that has flags, and who pays for watching it.
+pub struct Suspect {
+    pub mask: Box<[u8; PAGE]>,
+    /// An area that has stale or unwritten bytes there.
+    pub area: Option<AreaId>,
+    pub account: Account,
+    pub is_exact: bool,
+    /// It is worth many steps, because there is little to watch.
+    pub is_close: bool,
+    /// How many that is.
+    pub most_steps: u32,
+}
+
+impl Suspect {
+    /// Enough to read and write every `int` of a page several times, among the accesses to other data that lies there.
+    const STEPS_IF_CLOSE: u32 = 15_000;
+    pub const STEPS_IN_A_SWEEP: u32 = 6;
+
+    pub fn for_area(area: &Area) -> Self {
         Self {
-            areas: Vec::new(),
-            blocks: Blocks::default(),
-            host,
-            budget: Budget::new(),
-            log: Log::new(),
-            devices: Default::default(),
-            held_back: 0,
-            is_in_parallel,
+            account: area.account,
+            is_exact: area.is_exact,
+            is_close: area.is_small(),
+            ..Self::for_work(area.mapped_at)
         }
     }
-}
 
-/// Host memory that asynchronous work may use until the program waits for it.
-#[derive(Clone, Debug)]
-pub struct Pending {
-    pub host: HostRange,
-    pub is_download: bool,
-    pub site: Site,
-    /// `None` for a `nowait` construct.
-    pub queue: Option<i32>,
-    pub device: usize,
-    /// Its own queue, and those that have been made to wait for it.
-    pub awaited_by: Vec<i32>,
-}
-
-impl Pending {
-    pub fn is_for_deferred(&self, origin: Origin) -> bool {
-        self.queue.is_none() && self.site == origin.site
+    pub fn for_work(site: Site) -> Self {
+        Self {
+            mask: Box::new([0; PAGE]),
+            area: None,
+            account: (site.0, usize::MAX),
+            is_exact: false,
+            is_close: true,
+            most_steps: Self::STEPS_IF_CLOSE,
+        }
     }
 
-    pub fn new(origin: Origin, host: HostRange, is_download: bool) -> Self {
-        let Origin { device, site, queue, .. } = origin;
-        Self { host, is_download, site, queue, device: device.number(), awaited_by: queue.into_iter().collect() }
-    }
-}
-
-/// Threads are known by their thread pointers.
-#[derive(Default)]
-pub struct HostState {
-    /// `/proc/self/mem`, through which protected pages can be read.
-    pub memory: libc::c_int,
-    pub process: u32,
-    pub is_watched: bool,
-    /// The read-only parts of the loaded objects. They cannot go stale, and must keep their own protection.
-    pub constants: Vec<HostRange>,
-    pub pending: Vec<Pending>,
-    /// Steps on pages that hold pending memory.
-    pub pending_steps: u32,
-    /// Memory that must not be protected while the runtime or the kernel is using it.
-    pub exempt: Vec<HostRange>,
-    /// The threads that are inside the runtime, each with the part of its stack that the runtime uses.
-    pub inside: Vec<(usize, HostRange)>,
-    pub threads: BTreeSet<usize>,
-    /// Counts the changes to page protections.
-    pub generation: Cell<u64>,
-    /// For each thread, the address and generation of its last fault on a page that was not watched.
-    pub retried: BTreeMap<usize, (usize, u64)>,
-    /// The last page that was stepped, and by which thread.
-    pub last_step: (usize, usize),
-}
-
-impl HostState {
-    pub fn is_constant(&self, range: HostRange) -> bool {
-        self.constants.iter().any(|constants| constants.overlaps(range))
+    pub fn await_work(&mut self, page: usize, earlier: &Earlier<Work>) {
+        let Range { start, end } = common(&earlier.range, &(page..page + PAGE));
+        let flag = match earlier.kind {
+            Use::Write | Use::Atomic => AWAITS_WRITE,
+            Use::Read => AWAITS_READ,
+            Use::Unknown => 0,
+        };
+        self.mask[start - page..end - page].iter_mut().for_each(|flags| *flags |= flag);
     }
 
-    pub fn note_thread(&mut self) {
-        self.threads.insert(sys::raw::thread_pointer());
+    pub fn has_stale(&self) -> bool {
+        self.mask.iter().fold(0, |all, flags| all | flags) & STALE != 0
+    }
+
+    /// Whether the page can have another step after this many.
+    pub fn may_step(&self, steps: u32, budget: &mut Budget) -> bool {
+        let most = if self.is_close { self.most_steps } else { Self::STEPS_IN_A_SWEEP };
+        budget.charge(self.account, u64::from(!self.is_exact));
+        self.is_exact || steps < most && budget.allowance(self.account) > 0
     }
 }
 
-/// The descriptor gets a high number, because some programs expect particular low ones to be free.
-pub fn open_own_memory() -> libc::c_int {
-    let Ok(low) = std::fs::File::open("/proc/thread-self/mem").map(IntoRawFd::into_raw_fd) else { return -1 };
-    // SAFETY: both descriptors are ours.
-    unsafe {
-        let high = libc::fcntl(low, libc::F_DUPFD_CLOEXEC, 200);
-        if high >= 0 && libc::close(low) == 0 { high } else { low }
+/// They take addresses, and memory only as it is used.
+pub fn new_masks() -> Option<Masks> {
+    let reserve = |len| Some(HostAddr(raw::map(len)).span(len)).filter(|memory| !memory.start.is_null());
+    // SAFETY: the memory is fresh.
+    [1 << 40, 1 << 30, 1 << 26].into_iter().find_map(reserve).map(|memory| unsafe { Masks::new(memory) })
+}
+
+fn side_of(space: Space) -> Side {
+    if space.is_some() { Device } else { Host }
+}
+
+impl Checker {
+    pub fn new(is_in_parallel: fn() -> bool) -> Self {
+        let (areas, unmapped, blocks, order, ordering, budget, host, devices, code, undelivered) = Default::default();
+        let mut protection = Protection::default();
+        protection.memory = open_own_memory();
+        Self {
+            areas,
+            unmapped,
+            blocks,
+            order,
+            ordering,
+            budget,
+            protection,
+            host,
+            devices,
+            code,
+            undelivered,
+            is_in_parallel,
+            watch: Watch::from_environment(),
+            log: Log::new(),
+            launches: 0,
+            last_launch: None,
+            last_model: Model::OpenMp,
+            process: std::process::id(),
+            is_threaded: false,
+        }
+    }
+
+    /// The child of a `fork` has new devices.
+    pub fn restart_in_child(&mut self) {
+        self.protection.restart_in_child();
+        (self.areas, self.unmapped, self.blocks, self.order, self.ordering, self.host, self.devices) =
+            Default::default();
+        (self.log, self.process) = (Log::new(), std::process::id());
+    }
+
+    pub fn start_hooks(&mut self) {
+        if self.protection.masks.is_some() || !self.protection.is_on {
+            return;
+        }
+        let Some(masks) = new_masks() else { return self.log.blind("there is no address space for the hooks' tables") };
+        let listener = Listener {
+            examine: |page| CHECKER.with(|checker| checker.hook_host(page)).is_some(),
+            report: |access| _ = CHECKER.with(|checker| checker.on_hook_report(&access)),
+        };
+        // SAFETY: the masks are never dropped.
+        unsafe { hooks::install(masks.start(), listener) };
+        self.protection.masks = Some(masks);
+        self.log.summary.has_hooks = true;
+    }
+
+    /// The stale and unwritten bytes of a page.
+    pub fn examine(&self, space: Space, page: usize) -> Option<Suspect> {
+        let mut mask = None;
+        let flagged = self.areas.find(space, &(page..page + PAGE)).into_iter();
+        let flagged = flagged.filter(|&id| self.areas[id].add_flags(side_of(space), page, &mut mask, &self.protection));
+        let id = flagged.max_by_key(|&id| (self.areas[id].is_exact, self.areas[id].is_small()))?;
+        let (area, mask) = (&self.areas[id], mask?);
+        // A few bytes among many are more likely a mistake than a sweep's leavings.
+        let is_close =
+            area.is_small() || space.is_none() && mask.iter().filter(|&&flags| flags != 0).count() <= PAGE / 2;
+        Some(Suspect {
+            mask,
+            area: Some(id),
+            account: area.account,
+            is_exact: area.is_exact,
+            is_close,
+            most_steps: Suspect::STEPS_IF_CLOSE,
+        })
+    }
+
+    /// The host or a device has written these bytes, or those of them that `is_written` picks by their address.
+    pub fn written(&mut self, space: Space, addresses: &Range<usize>, is_written: impl Fn(usize) -> bool) {
+        for id in self.areas.find(space, addresses) {
+            let (Area { place, history, .. }, side) = (&mut self.areas[id], side_of(space));
+            let (start, view) = (place.range(side).start, place.view(&self.protection));
+            history.written(side, place.offsets(side, addresses), |offset| is_written(start + offset), &view);
+        }
+    }
+
+    /// It may have written any of them unseen.
+    pub fn forget(&mut self, space: Space, addresses: &Range<usize>) {
+        for id in self.areas.find(space, addresses) {
+            let (Area { place, history, .. }, side) = (&mut self.areas[id], side_of(space));
+            history.forget(side, place.offsets(side, addresses), &place.view(&self.protection));
+        }
+    }
+
+    pub fn remove_area(&mut self, id: AreaId) -> Option<Area> {
+        self.unmapped.remove(&id);
+        let area = self.areas.remove(id)?;
+        self.stop_watching_host(&area.place.range(Host));
+        let (device, range) = (area.place.on.number(), area.place.range(Device));
+        self.device(device).unwatch(&range);
+        // Declared variables share their pages.
+        self.mark_due(device, &if area.is_declared { range } else { 0..0 });
+        Some(area)
     }
 }

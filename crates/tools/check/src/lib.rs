@@ -1,37 +1,38 @@
 //! `ferry check`, inside the program: listens to the runtime, watches the program's own accesses, and logs findings.
 //!
-//! The two copies of some data may differ; the mistake is to read the older one. The checker keeps what each side held
-//! at the last transfer (`area`), watches the pages that have stale or unwritten bytes (`pages`, `protection`), and
-//! checks each access to those (`host`, `device`). Watching has a time budget. When the checker stops watching a page
-//! it forgets what was stale there, so a spent budget can hide a mistake but not invent one.
+//! The two copies of some data may differ; the mistake is to read the older one. The `model` says which bytes are
+//! suspect, and which work is ordered. It hears of accesses from three sources: the compiler's `hooks`, ptx, and pages
+//! that trap. Only the last has a budget. A page that is given up forgets what was stale there, so a spent budget can
+//! hide a mistake but not invent one, and the summary counts it.
 
 mod allocator;
 mod area;
 mod blocks;
-mod budget;
 mod checker;
 mod device;
 mod findings;
 mod follow;
-mod frees;
+pub mod hooks;
 mod host;
 mod log;
-mod pages;
-mod protection;
+mod model;
+mod objects;
+mod ordering;
+mod shadow;
 mod signal_lock;
-mod system_calls;
-mod traps;
+mod string_routines;
+mod watch;
 
-use std::time::Duration;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use events::{Event, Needs, Origin, Tool, Touch, Verdict};
+use map::Note;
 
 pub use allocator::{Allocator, is_wanted};
 use checker::{CHECKER, Checker};
-pub use traps::{after_fork_in_child, after_fork_in_parent, before_fork};
-
-/// How long a `nowait` construct is held back, so that a host which does not wait for its results gets there first.
-const HEAD_START: Duration = Duration::from_millis(20);
+use host::allocations;
+pub use host::traps::{after_fork_in_child, after_fork_in_parent, before_fork};
 
 /// Subscribes, if the environment asks for it.
 pub fn start(is_in_parallel: fn() -> bool) {
@@ -40,38 +41,59 @@ pub fn start(is_in_parallel: fn() -> bool) {
     }
     // Its first call takes the loader's lock, so that must not happen in a signal handler.
     sys::loaded::holder_of(map::HostAddr::NULL);
+    report::live::is_served();
     let mut checker = Checker::new(is_in_parallel);
-    checker.host.note_thread();
-    match traps::install(checker.host.memory) {
-        Ok(()) => checker.host.is_watched = true,
-        Err(why) => checker.log.summary.limits.push(format!("the host's reads went unwatched, because {why}")),
+    checker.protection.note_thread();
+    match host::traps::install(checker.protection.memory) {
+        Ok(()) => checker.protection.is_on = true,
+        Err(why) => checker.log.blind(&format!("the host's reads went unwatched, because {why}")),
     }
     CHECKER.fill(checker);
+    objects::prepare_new(false);
     // A result that a kernel leaves in a scalar can be missed only if the scalar is mapped.
     let policies = Needs::GUARD_PAGES | Needs::LOCKSTEP | Needs::MAPPED_SCALARS | Needs::ANY_DEVICE;
-    events::subscribe(&Hooks, Needs::WORK | policies);
+    events::subscribe(&Listener, Needs::WORK | policies);
 }
 
-struct Hooks;
+/// The host's blocks that an event is about.
+fn allocations_of(event: Event) -> Vec<Range<usize>> {
+    let created =
+        |note: &Note| if let Note::Created { host, .. } = note { allocations::holding(host.start.0) } else { None };
+    match event {
+        Event::Decided { notes, .. } => notes.iter().filter_map(created).collect(),
+        _ => Vec::new(),
+    }
+}
 
-impl Tool for Hooks {
+struct Listener;
+
+impl Tool for Listener {
     fn event(&self, event: Event) {
+        /// Until then, a barrier need not take the checker's lock.
+        static HAS_TASKS: AtomicBool = AtomicBool::new(false);
         match event {
             // Outside the checker's lock: these take the loader's lock and the allocator's.
-            Event::Decided { .. } => frees::intercept_in_new_objects(),
+            Event::Decided { .. } | Event::Allocated { .. } => objects::prepare_new(true),
             Event::Entered => _ = sys::host_memory::own_stack(),
-            Event::Resumed { origin } if CHECKER.with(|checker| checker.awaits(origin)) == Some(true) => {
-                std::thread::sleep(HEAD_START)
-            }
-            Event::Called { .. } | Event::Returned | Event::Timed { .. } | Event::OpenAcc(_) => return,
+            Event::TaskBegan { .. } => HAS_TASKS.store(true, Relaxed),
+            Event::TasksAwaited if !HAS_TASKS.load(Relaxed) => return,
+            Event::Returned
+            | Event::Timed { .. }
+            | Event::OpenAcc(_)
+            | Event::Queued { .. }
+            | Event::Exposed { .. } => return,
             _ => {}
         }
-        if CHECKER.with(|checker| checker.event(event)).is_some_and(|flow| flow.is_break()) {
+        let allocations = allocations_of(event);
+        if CHECKER.with(|checker| checker.event(event, &allocations)).is_some_and(|flow| flow.is_break()) {
             sys::diagnostics::exit_quietly(1);
         }
     }
 
     fn touch(&self, origin: Origin, touch: &mut Touch) -> Option<Verdict> {
-        Some(CHECKER.with(|checker| checker.on_device_fault(origin, touch)).unwrap_or(Verdict::Step))
+        if device::is_plain(origin, touch) {
+            return Some(Verdict::Step);
+        }
+        Some(CHECKER.with(|checker| checker.on_device_touch(origin, touch)).unwrap_or(Verdict::Step))
     }
 }

@@ -1,20 +1,27 @@
 //! The file that findings and the summary are appended to.
 
 use std::collections::BTreeSet;
-use std::io::Write;
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
 use events::{DeviceView, Frame};
-use report::findings::{Finding, Kind, Record, Severity, Summary};
+use map::HostAddr;
+use report::findings::{Counts, Finding, Kind, Record, Severity, Summary};
+use sys::{PAGE, host_memory};
 
 const MOST_FINDINGS: usize = 1000;
 
 pub struct Log {
     path: PathBuf,
-    /// The counts since the summary was last written.
+    /// Its counts are the process's. The rest is what has yet to be written.
     pub summary: Summary,
-    launches: u64,
-    seen: BTreeSet<(Kind, Severity, Vec<Frame>)>,
+    /// The counts have a line of their own, which is rewritten in place, so that they survive any end.
+    counts_line: Option<Option<HostAddr>>,
+    published: Counts,
+    limits: BTreeSet<String>,
+    seen: BTreeSet<(Kind, Severity, Vec<Frame>, Option<Frame>)>,
     /// `FERRY_CHECK_STOP`.
     pub stops_at_error: bool,
 }
@@ -25,50 +32,93 @@ impl Log {
         let stops_at_error = sys::env::setting("FERRY_CHECK_STOP", sys::env::parse_bool).unwrap_or(false);
         // Absolute, because the program may change its working directory.
         let path = std::path::absolute(&path).unwrap_or(path);
-        Self { path, summary: Summary::default(), launches: 0, seen: BTreeSet::new(), stops_at_error }
+        let (summary, counts_line, published, limits, seen) = Default::default();
+        Self { path, summary, counts_line, published, limits, seen, stops_at_error }
     }
 
     /// The file is opened each time, because a program may close descriptors that it did not open.
-    fn write(&self, record: &Record) {
-        let file = std::fs::OpenOptions::new().append(true).create(true).open(&self.path);
-        if let Err(error) = file.and_then(|mut file| file.write_all(record.to_line().as_bytes())) {
+    fn append(&self, line: &str) -> Option<File> {
+        let file = std::fs::OpenOptions::new().read(true).append(true).create(true).open(&self.path);
+        let warn = |error: &_| {
             sys::diagnostics::warn(format_args!(
-                "cannot write to {}: {error}; the record was {record:?}",
+                "cannot write to {}: {error}; the record was {line}",
                 self.path.display()
-            ));
-        }
+            ))
+        };
+        file.and_then(|mut file| file.write_all(line.as_bytes()).map(|()| file)).inspect_err(warn).ok()
     }
 
-    /// Writes a finding unless it is a repeat. Returns whether it did.
-    pub fn add(&mut self, finding: &Finding, stack: Vec<Frame>) -> bool {
-        let is_new = self.seen.len() < MOST_FINDINGS && self.seen.insert((finding.kind, finding.severity, stack));
-        is_new.then(|| self.write(&Record::Finding(Box::new(finding.clone())))).is_some()
+    /// Whether a finding is the first of its kind at its place, about data that `item` has mapped.
+    pub fn is_new(&mut self, kind: Kind, severity: Severity, stack: &[Frame], item: Option<Frame>) -> bool {
+        if self.seen.len() == MOST_FINDINGS {
+            self.blind("only the first 1,000 findings were kept: mend those, and check again");
+        }
+        self.seen.len() < MOST_FINDINGS && self.seen.insert((kind, severity, stack.into(), item))
     }
 
-    pub fn write_summary(&mut self) {
-        let summary = std::mem::take(&mut self.summary);
-        if summary != Summary::default() {
-            self.write(&Record::Summary(summary));
-        }
+    pub fn add(&mut self, finding: Finding) {
+        self.append(&Record::Finding(Box::new(finding)).to_line());
+    }
+
+    /// Something that a reader of the summary should know.
+    pub fn caveat(&mut self, text: &str) {
+        self.summary.limits.extend(self.limits.insert(text.into()).then(|| text.into()));
+    }
+
+    /// Something that makes the check incomplete.
+    pub fn blind(&mut self, text: &str) {
+        self.summary.has_blind_spot |= !self.limits.contains(text);
+        self.caveat(text);
     }
 
     pub fn count_launch(&mut self, on: &dyn DeviceView) {
-        self.launches += 1;
         match on.inspector() {
             Some(_) => self.summary.launches += 1,
-            None if self.launches == 1 => {
-                self.summary.limits.push(format!("accesses on {on} cannot be watched: use the twin or ptx"))
-            }
-            None => {}
+            None => self.blind(&format!("accesses on {on} cannot be watched: use the twin or ptx")),
         }
-        // So that a crash does not make it seem that nothing ran.
-        if self.launches == 1 {
-            self.write_summary();
+        self.publish_counts();
+    }
+
+    pub fn publish_counts(&mut self) {
+        let counts = self.summary.counts();
+        let bare = Summary::default().with_counts(counts);
+        if self.summary != bare {
+            let rest = std::mem::replace(&mut self.summary, bare);
+            self.append(&Record::Summary(rest.with_counts([0; 4])).to_line());
+        }
+        if std::mem::replace(&mut self.published, counts) != counts {
+            let line = Summary::counts_line(counts);
+            let place = self.counts_line.unwrap_or_else(|| self.map_line(&line));
+            // SAFETY: the line lies there, and always has this length.
+            self.counts_line.insert(place).inspect(|&place| unsafe { host_memory::write(place, line.as_bytes()) });
         }
     }
 
-    /// A program shows most of its mistakes in its first iterations.
-    pub fn is_early_launch(&self) -> bool {
-        self.launches <= 64
+    /// `None` for a log that is no plain file.
+    fn map_line(&self, line: &str) -> Option<HostAddr> {
+        self.path.metadata().ok().filter(|metadata| metadata.is_file())?;
+        let mut file = self.append(line)?;
+        let start = (file.stream_position().ok()? as usize).checked_sub(line.len())?;
+        let (access, len) = (libc::PROT_READ | libc::PROT_WRITE, start % PAGE + line.len());
+        // SAFETY: the mapping is new.
+        let pages = unsafe {
+            libc::mmap(
+                std::ptr::null_mut(),
+                len,
+                access,
+                libc::MAP_SHARED,
+                file.as_raw_fd(),
+                (start / PAGE * PAGE) as i64,
+            )
+        };
+        (pages != libc::MAP_FAILED).then(|| HostAddr::of(pages).plus(start % PAGE))
+    }
+
+    pub fn finish(&mut self) {
+        self.publish_counts();
+        if self.counts_line.take_if(|place| place.is_none()).is_some() {
+            self.append(&Summary::counts_line(self.published));
+            (self.summary, self.published) = Default::default();
+        }
     }
 }

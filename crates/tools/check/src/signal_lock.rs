@@ -22,6 +22,10 @@ impl<T> SignalLock<T> {
         Self { holder: AtomicUsize::new(0), value: UnsafeCell::new(None) }
     }
 
+    pub const fn holding(value: T) -> Self {
+        Self { holder: AtomicUsize::new(0), value: UnsafeCell::new(Some(value)) }
+    }
+
     /// `None` if this thread holds it already.
     pub fn lock(&'static self) -> Option<Guard<T>> {
         let me = raw::thread_pointer();
@@ -32,6 +36,11 @@ impl<T> SignalLock<T> {
                 Err(_) => raw::yield_now(),
             }
         }
+    }
+
+    /// `None` if any thread holds it.
+    pub fn try_lock(&'static self) -> Option<Guard<T>> {
+        self.holder.compare_exchange(0, raw::thread_pointer(), Acquire, Relaxed).ok().map(|_| Guard(self))
     }
 
     pub fn is_held_here(&self) -> bool {

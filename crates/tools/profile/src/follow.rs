@@ -6,7 +6,7 @@ use std::sync::MutexGuard;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use events::{Direction, Event, Origin, Payload, Phase, Work};
-use map::{DeviceAddr, EntryOrigin, HostAddr, HostRange, Model, Note, Site, Step};
+use map::{DeviceAddr, EntryOrigin, HostAddr, HostRange, Model, Note, Site};
 use report::journal::{Activity, Span};
 use report::profile::{Counts, WasteKind};
 use smallvec::SmallVec;
@@ -60,7 +60,7 @@ impl<'a> Follower<'a> {
             }
             Event::Returned => self.returned(),
             Event::Caveat(text) => self.recorder.started().caveats.push(text.into()),
-            Event::Decided { origin, notes, steps } => self.decided(origin, notes, steps),
+            Event::Decided { origin, notes, .. } => self.decided(origin, notes),
             Event::Transfer { origin, transfer, phase } => self.transfer(origin, transfer, phase),
             Event::Timed { origin, work, start, end } => {
                 self.timed(origin, work, [start, end].map(|it| self.recorder.at(it)))
@@ -150,17 +150,10 @@ impl<'a> Follower<'a> {
         state.add_span(Span { activity, row, thread, device: 0, queue: None, start, end, bytes: 0, asked: (0, 0) });
     }
 
-    fn decided(&mut self, origin: Origin, notes: &[Note], steps: &[Step]) {
+    fn decided(&mut self, origin: Origin, notes: &[Note]) {
         let (on, is_image) = (origin.device, origin.site == Site::default());
         if !is_image {
             self.claim_call(origin);
-            let is_array_sent = |step: &&Step| {
-                !matches!(step, Step::ToHost { .. })
-                    && step.host().len > LARGEST_SCALAR
-                    && Payload::of(**step, notes) == Payload::Data
-            };
-            let (mut state, row) = self.row(origin);
-            state.note_sent_at_once(row, steps.iter().filter(is_array_sent).count());
         }
         let mut has_changed = false;
         for note in notes {

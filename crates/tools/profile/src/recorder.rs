@@ -13,6 +13,7 @@ use map::{HostAddr, HostRange, Site};
 use report::findings::{Data, SourceLocation};
 use report::job::Rank;
 use report::journal::{KernelLine, Row, Span, Tag, Wasted};
+use report::live::{self, Answer, Subject};
 use report::profile::{Counts, Process, WasteKind};
 use rustc_hash::FxHashMap;
 use sys::{loaded, lock, source};
@@ -195,9 +196,11 @@ impl Recorder {
         if !state.wastes.contains_key(&key) {
             drop(state);
             let WasteKey { kind, row, other_row, was_unmapped, data } = key;
+            let ask = |data: HostRange| live::name(Subject::whole(data.start.0..data.end().0), &[]);
+            let Answer { name, item, .. } = data.map(ask).unwrap_or_default();
             let data =
                 data.map(|it| Data { start: it.start.0 as u64, bytes: it.len as u64, symbol: self.place(it.start) });
-            let wasted = Wasted { kind, row, other_row, was_unmapped, data, count: 0, bytes: 0 };
+            let wasted = Wasted { kind, row, other_row, was_unmapped, data, name, item, count: 0, bytes: 0 };
             state = self.state();
             // Of two threads that race here each adds a record, and the reader sums them.
             let counters = state.describe(Tag::Waste, &[0, 0], &wasted);
@@ -254,10 +257,6 @@ impl State {
         let record = KernelLine { row, file: file.into(), line, counts: Default::default() };
         let counters = self.describe(Tag::KernelLine, &counts, &record);
         self.row_state(row).lines.entry(record.file).or_default().insert(line, counters);
-    }
-
-    pub fn note_sent_at_once(&mut self, row: u32, arrays: usize) {
-        self.row_state(row).counters.raise(Counts::WORDS, arrays as u64);
     }
 
     #[inline]

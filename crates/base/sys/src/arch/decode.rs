@@ -53,6 +53,7 @@ fn of(instruction: &Instruction, value: &dyn Fn(Register) -> Option<u64>) -> Opt
         let is_needed = access == OpAccess::Write || element <= 8 || !addr.is_multiple_of(element);
         *slot = Access {
             addr,
+            is_atomic: instruction.has_lock_prefix() || instruction.mnemonic() == iced_x86::Mnemonic::Xchg,
             is_exact: !is_masked
                 && is_needed
                 && (is_repeated || matches!(access, OpAccess::Read | OpAccess::Write | OpAccess::ReadWrite)),

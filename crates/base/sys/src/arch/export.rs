@@ -53,7 +53,7 @@ macro_rules! export_with_caller {
 pub const STUB_BYTES: usize = 16;
 
 /// Defines an array of stubs. Each calls an `extern "C" fn(&mut [usize; 6], stub: usize) -> usize`, which may change the
-/// first six integer arguments, and then jumps to the function that this returns. Floating-point arguments are lost.
+/// first six integer arguments, and then jumps to the function that this returns. Vectors wider than 16 bytes are lost.
 #[macro_export]
 macro_rules! intercepting_stubs {
     ($name:ident, $count:expr, $redirect:path) => {
@@ -70,10 +70,17 @@ macro_rules! intercepting_stubs {
             ".set ferry_stub_number, ferry_stub_number + 1",
             ".endr",
             "2: push rax; push r9; push r8; push rcx; push rdx; push rsi; push rdi",
-            ".cfi_adjust_cfa_offset 56",
-            "mov rdi, rsp; mov esi, r11d; call {redirect}; mov r11, rax",
-            "pop rdi; pop rsi; pop rdx; pop rcx; pop r8; pop r9; pop rax",
-            ".cfi_adjust_cfa_offset -56",
+            "mov rdi, rsp; sub rsp, 128",
+            ".cfi_adjust_cfa_offset 184",
+            ".irp n, 0, 1, 2, 3, 4, 5, 6, 7",
+            "movups [rsp + 16 * \\n], xmm\\n",
+            ".endr",
+            "mov esi, r11d; call {redirect}; mov r11, rax",
+            ".irp n, 0, 1, 2, 3, 4, 5, 6, 7",
+            "movups xmm\\n, [rsp + 16 * \\n]",
+            ".endr",
+            "add rsp, 128; pop rdi; pop rsi; pop rdx; pop rcx; pop r8; pop r9; pop rax",
+            ".cfi_adjust_cfa_offset -184",
             "jmp r11; .cfi_endproc; .popsection",
             name = sym $name,
             count = const $count,
@@ -81,6 +88,15 @@ macro_rules! intercepting_stubs {
             redirect = sym $redirect,
         );
     };
+}
+
+/// The words that follow the six arguments which a stub has passed on.
+///
+/// # Safety
+/// `arguments` is a stub's, and the frames of its callers have this many words.
+pub unsafe fn stack_arguments<const N: usize>(arguments: &[usize; 6]) -> [usize; N] {
+    // SAFETY: the caller's promise. Between the two lie one more register and the return address.
+    unsafe { crate::HostAddr::of(arguments).plus(8 * 8).as_ptr::<[usize; N]>().read() }
 }
 
 /// The return address of an entry point, which stable Rust has no other way to learn.

@@ -50,6 +50,12 @@ pub unsafe fn unmap(start: usize, len: usize) {
     unsafe { call(libc::SYS_munmap, [start, len, 0, 0, 0, 0]) };
 }
 
+/// Whether the process has all of these pages, whatever their protection.
+pub fn is_mapped(start: usize, len: usize) -> bool {
+    // SAFETY: with this flag the call only looks the pages up.
+    unsafe { call(libc::SYS_msync, [start, len, libc::MS_ASYNC as usize, 0, 0, 0]) == 0 }
+}
+
 /// Reads a process's memory through its `/proc/PID/mem`, which ignores protection and fails where nothing is mapped.
 pub fn read_memory(file: libc::c_int, addr: usize, into: &mut [u8]) -> bool {
     // SAFETY: writes only to `into`.

@@ -12,10 +12,9 @@ pub enum Call {
     SetAction,
     Suspend,
     Futex,
-    /// Reads the buffer that its second and third arguments give.
-    Send,
-    /// Writes to that buffer, and returns how much.
-    Receive,
+    Send(Buffers),
+    /// Returns how much it has written.
+    Receive(Buffers),
     ListDirectory,
     /// Writes to the buffer that its first two arguments give.
     Fill,
@@ -26,6 +25,14 @@ pub enum Call {
     Other,
 }
 
+/// What a call's second argument points to. The third is its length, unless it is a message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Buffers {
+    One,
+    Vector,
+    Message,
+}
+
 impl Call {
     pub fn of(number: c_long) -> Self {
         match number {
@@ -33,12 +40,15 @@ impl Call {
             SYS_rt_sigaction => Self::SetAction,
             SYS_rt_sigsuspend => Self::Suspend,
             SYS_futex => Self::Futex,
-            SYS_write | SYS_pwrite64 | SYS_sendto => Self::Send,
-            SYS_read | SYS_pread64 | SYS_recvfrom => Self::Receive,
+            SYS_write | SYS_pwrite64 | SYS_sendto => Self::Send(Buffers::One),
+            SYS_writev | SYS_pwritev | SYS_pwritev2 => Self::Send(Buffers::Vector),
+            SYS_sendmsg => Self::Send(Buffers::Message),
+            SYS_read | SYS_pread64 | SYS_recvfrom => Self::Receive(Buffers::One),
+            SYS_readv | SYS_preadv | SYS_preadv2 => Self::Receive(Buffers::Vector),
+            SYS_recvmsg => Self::Receive(Buffers::Message),
             SYS_getdents64 => Self::ListDirectory,
             SYS_getrandom | SYS_getcwd => Self::Fill,
-            SYS_readv | SYS_writev | SYS_preadv | SYS_pwritev | SYS_preadv2 | SYS_pwritev2 => Self::Indirect,
-            SYS_sendmsg | SYS_recvmsg | SYS_sendmmsg | SYS_recvmmsg | SYS_pselect6 => Self::Indirect,
+            SYS_sendmmsg | SYS_recvmmsg | SYS_pselect6 => Self::Indirect,
             SYS_process_vm_readv | SYS_process_vm_writev | SYS_vmsplice | SYS_mlock => Self::Indirect,
             SYS_ioctl | SYS_io_submit | SYS_io_uring_enter => Self::Indirect,
             SYS_munmap | SYS_mremap => Self::Unmap,

@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::ffi::{c_int, c_void};
 
 use device::{Error, Host};
-use events::{Cause, Frame, Inspect, LineCounts, Touch};
+use events::{Cause, Frame, Inspect, LineCounts, Sight, Touch};
 use map::{DeviceAddr, HostAddr, HostRange, Site};
 use sys::{Access, PAGE, host_memory, loaded};
 
@@ -51,6 +51,7 @@ sys::function_table! {
         Inspect: fn(&'static Heap) -> Status;
         Peek: fn(*mut u8, u64, usize) -> Status;
         Poke: fn(u64, *const u8, usize) -> Status;
+        SetFilter: fn(events::Filter) -> Status;
         Watch: fn(u64, u64, bool) -> Status;
         /// Whole pages, far from others, at addresses that are not soon used again. `cuMemFree` takes them back.
         AllocateWatchable: fn(*mut u64, usize) -> Status;
@@ -144,7 +145,8 @@ impl Ptx {
             // SAFETY: as above.
             let stack = &mut || frames(|sink| unsafe { describe(report, sink) });
             // The device's libraries read, and update atomically, the whole word that holds an object's last bytes.
-            let access = Access { addr: address, len: size.into(), reads, writes, is_exact: !reads };
+            let access =
+                Access { addr: address, len: size.into(), reads, writes, is_exact: !reads, is_atomic: reads && writes };
             let page = address & !(PAGE as u64 - 1);
             // The checker opens the page itself, and the driver knows best which pages are the device's.
             host.touch(Touch { page: DeviceAddr(page), accesses: &[access], is_alone: true, is_piece, stack });
@@ -193,6 +195,15 @@ fn method_at(slot: HostAddr) -> Option<HostAddr> {
 }
 
 impl Inspect for Ptx {
+    fn sight(&self) -> Sight {
+        Sight::EveryAccess
+    }
+
+    fn set_filter(&self, filter: events::Filter) {
+        // SAFETY: the driver's filter has this type.
+        unsafe { (self.SetFilter)(filter) };
+    }
+
     fn peek(&self, from: DeviceAddr, into: &mut [u8]) -> bool {
         // SAFETY: the driver checks its side.
         unsafe { (self.Peek)(into.as_mut_ptr(), from.0, into.len()) == Status::OK }

@@ -61,6 +61,11 @@ entries! {
         Ok(())
     }
 
+    /// Only the first call counts.
+    fn ferryPtxSetFilter(filter: Option<inspect::Filter>) {
+        filter.map(|filter| _ = inspect::FILTER.set(filter)).ok_or(Error::InvalidValue)
+    }
+
     /// The pages lie in one variable or watchable block.
     fn ferryPtxWatch(first_page: u64, size: u64, is_on: bool) {
         require(holder(first_page, 1)?.watch(first_page, size, is_on), Error::InvalidValue)

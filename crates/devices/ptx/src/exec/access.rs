@@ -72,8 +72,8 @@ pub struct View<'a> {
     device: usize,
     shared: &'a Storage,
     shared_size: u64,
-    /// The span that each site last used, for reading and for writing.
-    recent: [[Span; CACHED_SITES]; 2],
+    /// The span that each site last used, for each intent.
+    recent: [[Span; CACHED_SITES]; 3],
     /// Keeps the spans' bytes alive.
     held: Vec<Arc<Region>>,
     pub reached_host: bool,
@@ -90,7 +90,7 @@ impl<'a> View<'a> {
             device: launch.context.owner.device,
             shared,
             shared_size: launch.shared_size(),
-            recent: [[Span::EMPTY; CACHED_SITES]; 2],
+            recent: [[Span::EMPTY; CACHED_SITES]; 3],
             held: Vec::new(),
             reached_host: false,
             observer: launch.observer,
@@ -110,7 +110,7 @@ impl<'a> View<'a> {
 
     #[inline(always)]
     fn recent(&self, access: Access) -> Span {
-        self.recent[usize::from(access.intent != Intent::Read)][access.site % CACHED_SITES]
+        self.recent[access.intent as usize][access.site % CACHED_SITES]
     }
 
     /// For when this block itself has released the region that starts here.
@@ -121,13 +121,13 @@ impl<'a> View<'a> {
             self.recent
                 .as_flattened_mut()
                 .iter_mut()
-                .filter(|span| span.start == start)
+                .filter(|span| region.contains(span.start))
                 .for_each(|span| *span = Span::EMPTY);
         }
     }
 
     fn forget(&mut self) {
-        self.recent = [[Span::EMPTY; CACHED_SITES]; 2];
+        self.recent = [[Span::EMPTY; CACHED_SITES]; 3];
         self.held.clear();
         self.outdated = Some(0..u64::MAX);
     }
@@ -137,12 +137,17 @@ impl<'a> View<'a> {
     }
 
     /// The span around an address, if the interpreter would use it without a fault or a report.
-    pub fn span_for_compiled_code(&mut self, address: u64, writes: bool) -> Option<Span> {
+    pub fn span_for_compiled_code(&mut self, address: u64, reads: bool, writes: bool) -> Option<Span> {
         // Making room would let go of spans that the code is using.
         if is_local(address) || self.held.len() == MAX_HELD && !self.held.iter().any(|held| held.contains(address)) {
             return None;
         }
-        let access = Access { intent: if writes { Intent::Write } else { Intent::Read }, size: 1, align: 1, site: 0 };
+        let intent = match (reads, writes) {
+            (true, true) => Intent::Update,
+            (false, true) => Intent::Write,
+            (_, false) => Intent::Read,
+        };
+        let access = Access { intent, size: 1, align: 1, site: 0 };
         let (span, is_watched) = self.span(address, access, 0).ok()?;
         (!is_watched || self.observer.is_none()).then_some(span)
     }
@@ -179,7 +184,8 @@ impl<'a> View<'a> {
             }
             Some(region) if access.intent != Intent::Read && !region.kind.device_may_write() => refuse("is read-only"),
             Some(region) => {
-                let (Range { start, end }, is_watched) = region.alike_around(address);
+                let (Range { start, end }, is_watched) =
+                    region.quiet_around(address, access.intent != Intent::Write, access.intent != Intent::Read);
                 Ok((Span { start, size: end - start, bytes: region.pointer(start) }, is_watched))
             }
         }
@@ -384,11 +390,17 @@ impl Memory<'_, '_> {
                 }
             };
         }
-        let (span, is_watched) = self.view.span(address, access, lane)?;
+        let (mut span, is_watched) = self.view.span(address, access, lane)?;
         if let Some(observer) = self.view.observer.filter(|_| is_watched) {
             self.report(observer, address, access);
-        } else {
-            self.view.recent[usize::from(access.intent != Intent::Read)][access.site % CACHED_SITES] = span;
+        } else if span.place(address, access).is_some() {
+            self.view.recent[access.intent as usize][access.site % CACHED_SITES] = span;
+        } else if let Some(observer) = self.view.observer
+            && let Some(region) = self.view.region(address)
+        {
+            // It reaches past the part that needs no report.
+            span = Span { start: region.start, size: region.size, bytes: region.pointer(region.start) };
+            self.report(observer, address, access);
         }
         let Some(place) = span.place(address, access) else {
             let what = if span.start == SHARED_WINDOW {

@@ -26,8 +26,8 @@ pub struct Span {
     pub bytes: *mut u8,
 }
 
-/// Finds the span around an address, for reading or also for writing. `None` leaves the access to the interpreter.
-pub type Resolver<'a> = &'a mut dyn FnMut(u64, bool) -> Option<Span>;
+/// Finds the span around an address, for reading and for writing, as the two flags say. `None` leaves the access to the interpreter.
+pub type Resolver<'a> = &'a mut dyn FnMut(u64, bool, bool) -> Option<Span>;
 
 /// A check in compiled code, for one or more accesses around an address.
 pub struct Site {
@@ -36,6 +36,7 @@ pub struct Site {
     pub bytes_below: u64,
     pub bytes_from: u64,
     pub align: u64,
+    pub reads: bool,
     pub writes: bool,
 }
 
@@ -101,7 +102,7 @@ pub unsafe extern "C" fn refill(state: *mut State) {
         let cache = state.byte_add(CACHE_OFFSET).cast::<CacheEntry>();
         (&mut *((*state).services as *mut Services), &mut *cache.add(site.index as usize))
     };
-    let found = (services.resolve)(address, site.writes).and_then(|span| {
+    let found = (services.resolve)(address, site.reads, site.writes).and_then(|span| {
         let first = (span.start + site.bytes_below).next_multiple_of(site.align);
         let room = (span.start + span.size).checked_sub(first + site.bytes_from)?;
         let allows = |address: u64| address.wrapping_sub(first) <= room && address.is_multiple_of(site.align);

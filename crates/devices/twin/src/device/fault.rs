@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use map::HostAddr;
 
 use super::globals::{self, Fault};
-use super::{pairs, stepping};
+use super::{pairs, server, stepping};
 use crate::protocol::{Control, Death};
+use sys::PAGE;
 use sys::signals::{self, Registers};
 
 const FATAL: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGABRT];
@@ -59,6 +60,9 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
         return;
     }
     let (instruction, accessed) = (HostAddr(registers.cause_of(signal)), HostAddr(address as usize));
+    // Either the stack pointer has left the stack, or a call or a push is about to.
+    let is_stack_overflow = signal == libc::SIGSEGV
+        && (accessed.0.abs_diff(registers.stack()) < PAGE || server::has_left_stack(HostAddr(registers.stack())));
     let guarded = match (signal, code) {
         sys::arch::jumps::TRAP_FAULT => globals::on_trap(instruction),
         (libc::SIGSEGV, sys::PROTECTED) if globals::is_forbidden(accessed, instruction) => {
@@ -68,6 +72,7 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
     };
     match guarded {
         Some(Fault::Handled) => return registers.jump(instruction.0),
+        None if is_stack_overflow => {}
         None if stepping::handle(signal, code, accessed.0, &mut registers) => return,
         _ => {}
     }
@@ -96,6 +101,7 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
         unsafe { registers.leave_function() };
     }
     death.address.store(address, Relaxed);
+    death.is_stack_overflow.store(is_stack_overflow.into(), Relaxed);
     globals::open_pages();
     note_stack(death);
     // SAFETY: the locks of `stdout` may be held by the code that faulted, and what it printed before is worth having.

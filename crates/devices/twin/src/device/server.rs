@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use device::region::Arrays;
 use device::{Error, Result};
-use map::HostAddr;
+use map::{HostAddr, HostRange};
 use sys::lock;
 
 use super::{fault, globals, pairs, stepping};
@@ -25,9 +25,12 @@ pub struct Runtime {
     /// Runs a region as a new initial task. The limit and the default size of a team are 0 when there is none.
     pub run_region: fn(thread_limit: u32, threads: u32, body: &dyn Fn()),
     pub is_in_parallel: fn() -> bool,
+    /// Has the compiler's hooks, in the objects that are loaded now, use the checker's tables at `shadow`.
+    pub install_hooks: unsafe fn(shadow: usize, report: fn(sys::Access)),
 }
 
 struct Server {
+    runtime: &'static Runtime,
     mailbox: &'static Mailbox,
     /// Held by whichever thread is talking to the host.
     connection: Mutex<Connection>,
@@ -41,17 +44,24 @@ struct Connection {
 }
 
 static SERVERS: Mutex<Vec<Arc<Server>>> = Mutex::new(Vec::new());
+static SHADOW: OnceLock<usize> = OnceLock::new();
 
 thread_local! {
     static OWN_MAILBOX: Cell<Option<&'static Mailbox>> = const { Cell::new(None) };
+    static OWN_STACK: Cell<Option<HostRange>> = const { Cell::new(None) };
+}
+
+/// For a region's first thread, in a signal handler.
+pub fn has_left_stack(stack_pointer: HostAddr) -> bool {
+    OWN_STACK.get().is_some_and(|stack| stack_pointer < stack.start)
 }
 
 pub fn start(control: &'static Control, runtime: &'static Runtime, number: usize) {
-    let server = Arc::new(Server { mailbox: &control.mailboxes[number], connection: Mutex::default() });
+    let server = Arc::new(Server { runtime, mailbox: &control.mailboxes[number], connection: Mutex::default() });
     lock(&SERVERS).push(server.clone());
     let spawn = |stack| {
         let server = server.clone();
-        std::thread::Builder::new().name("ferry-twin".into()).stack_size(stack).spawn(move || server.serve(runtime))
+        std::thread::Builder::new().name("ferry-twin".into()).stack_size(stack).spawn(move || server.serve())
     };
     if let Err(error) = spawn(STACK_BYTES[0]).or_else(|_| spawn(STACK_BYTES[1])) {
         sys::diagnostics::fatal(format_args!("the twin cannot start a thread: {error}"));
@@ -59,10 +69,11 @@ pub fn start(control: &'static Control, runtime: &'static Runtime, number: usize
 }
 
 impl Server {
-    fn serve(&self, runtime: &Runtime) {
+    fn serve(&self) {
         sys::sanitizer::set_hidden(true);
         fault::give_thread_a_spare_stack();
         OWN_MAILBOX.set(Some(self.mailbox));
+        OWN_STACK.set(Some(sys::host_memory::own_stack()));
         let mut connection = lock(&self.connection);
         loop {
             let request = self.serve_until_region_or_resume(&mut connection.endpoint);
@@ -72,7 +83,7 @@ impl Server {
             sys::sanitizer::acquire(&SERVERS);
             match request {
                 Request::RunOpenMp { function, arguments, thread_limit, threads } => {
-                    (runtime.run_region)(thread_limit as u32, threads as u32, &|| call(function, arguments));
+                    (self.runtime.run_region)(thread_limit as u32, threads as u32, &|| call(function, arguments));
                 }
                 Request::RunOpenAcc { function, arguments } => call(function, arguments),
                 _ => {}
@@ -129,7 +140,13 @@ impl Server {
                 }
                 Request::Unmap { start, len } => libc::munmap(start as *mut c_void, len as usize) == 0,
                 Request::Pair { path_len, mode, host_bias } => {
-                    return pairs::pair(self.mailbox.text(path_len), mode as i32, host_bias as usize);
+                    let reply = pairs::pair(self.mailbox.text(path_len), mode as i32, host_bias as usize);
+                    SHADOW.get().inspect(|&&shadow| (self.runtime.install_hooks)(shadow, stepping::report_hooked));
+                    return reply;
+                }
+                Request::Hook { shadow } => {
+                    (self.runtime.install_hooks)(*SHADOW.get_or_init(|| shadow as usize), stepping::report_hooked);
+                    true
                 }
                 Request::Stack {} => return Ok(self.put_stack()),
                 Request::Unpair { host_bias } => {

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use events::Verdict;
 use map::HostAddr;
 use sys::signals::Registers;
-use sys::{PAGE, raw};
+use sys::{Access, PAGE, raw};
 
 use super::{globals, server};
 use crate::protocol::Reply;
@@ -80,4 +80,10 @@ fn report(page: usize, address: usize, registers: &Registers) -> u64 {
     let accesses = sys::accesses(registers, address).map(|access| access.to_bytes());
     let question = Reply::Touch { page: page as u64, is_alone: IS_IN_PARALLEL.get().is_some_and(|ask| !ask()).into() };
     server::ask_host(question, accesses.as_flattened())
+}
+
+/// For an access that has yet to be made, by code that was built with the checker's hooks.
+pub fn report_hooked(access: Access) {
+    let question = Reply::Touch { page: access.addr & !(PAGE as u64 - 1), is_alone: 1 };
+    unreported(|| server::ask_host(question, [access, Access::default()].map(Access::to_bytes).as_flattened()));
 }

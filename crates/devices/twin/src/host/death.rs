@@ -23,7 +23,7 @@ pub fn explain(process: &Process, ending: Ending) -> Error {
     let death = &process.memory.control().death;
     let address = DeviceAddr(death.address.load(Acquire));
     let stack = death.stack.iter().take(death.depth.load(Acquire) as usize);
-    let stack: Vec<Site> = stack.map(|site| Site(site.load(Acquire) as usize)).collect();
+    let mut stack: Vec<Site> = stack.map(|site| Site(site.load(Acquire) as usize)).collect();
     if let Ending::Exited(status) = ending
         && death.has_exited.load(Acquire) != 0
         && stack.iter().any(|&site| is_in_fortran_runtime(site))
@@ -34,6 +34,14 @@ pub fn explain(process: &Process, ending: Ending) -> Error {
     let error = match (death.signal.load(Acquire), ending) {
         _ if death.is_host_call.load(Acquire) != 0 => bad_call(&device, address.untranslated()),
         _ if death.is_host_variable.load(Acquire) != 0 => host_variable(&device, address.untranslated()),
+        // A team's threads have no spare stack, so the handler cannot run when theirs is full.
+        (0, Ending::Killed(libc::SIGSEGV)) => overflow(&device),
+        _ if death.is_stack_overflow.load(Acquire) != 0 => {
+            // The cause is the call that repeats, wherever the last frame happened to run out.
+            let repeats = |site: &Site| stack.iter().filter(|other| *other == site).count() > 1;
+            stack.drain(..stack.iter().position(repeats).unwrap_or(0));
+            overflow(&device)
+        }
         (libc::SIGSEGV | libc::SIGBUS, _) => bad_access(&device, process.number, address),
         (libc::SIGABRT, _) => Error::new(format_args!("{device} called abort")),
         (libc::SIGFPE, _) => Error::new(format_args!("{device} divided by zero, or had another arithmetic fault")),
@@ -41,8 +49,6 @@ pub fn explain(process: &Process, ending: Ending) -> Error {
             Error::new(format_args!("{device} ran into a trap or an illegal instruction"))
         }
         (_, Ending::Exited(status)) => Error::new(format_args!("{device} exited with status {status}")),
-        (_, Ending::Killed(libc::SIGSEGV)) => Error::new(format_args!("{device} faulted where it could not say why"))
-            .help("if a thread's stack overflowed, raise OMP_STACKSIZE"),
         (_, Ending::Killed(libc::SIGKILL)) => Error::new(format_args!("{device} was killed by signal 9"))
             .note("the system does that when it runs out of memory"),
         (_, Ending::Killed(signal)) => Error::new(format_args!("{device} was killed by signal {signal}")),
@@ -58,6 +64,11 @@ fn is_in_fortran_runtime(site: Site) -> bool {
     object.is_some_and(|object| {
         object.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libgfortran"))
     })
+}
+
+fn overflow(device: &str) -> Error {
+    Error::new(format_args!("{device} overflowed a stack"))
+        .help("look for a recursion without an end. For large private arrays, raise OMP_STACKSIZE")
 }
 
 fn bad_call(device: &str, function: HostAddr) -> Error {
@@ -91,11 +102,10 @@ fn bad_access(device: &str, number: usize, address: DeviceAddr) -> Error {
              A program that is written for unified shared memory runs with `--device host`",
         ),
         None => error(&format!("{address}, which neither it nor the host has"))
-            .help("look for an index out of bounds or an overflowed stack; `ferry check` says more"),
+            .help("look for an index out of bounds; `ferry check` says more"),
     }
 }
 
 fn is_host_memory(addr: HostAddr) -> bool {
-    // SAFETY: only asks about the page, and writes one byte of answer.
-    unsafe { libc::mincore(HostAddr(addr.0 & !(PAGE - 1)).as_ptr(), PAGE, &mut 0) == 0 }
+    sys::raw::is_mapped(addr.0 & !(PAGE - 1), PAGE)
 }

@@ -1,7 +1,7 @@
 //! The twin under `ferry check`. All of its memory is protected but the live blocks, which lie far apart and whose
 //! addresses are not soon used again, so an overrun or a dangling pointer faults.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -9,9 +9,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use device::Result;
-use events::Inspect;
-use map::{Block, DeviceAddr};
-use sys::{host_memory, lock};
+use events::{Inspect, Sight};
+use map::{Block, DeviceAddr, HostRange};
+use sys::{PAGE, host_memory, lock};
 
 use super::memory::Memory;
 use super::process::Process;
@@ -22,6 +22,9 @@ const GUARD_BYTES: u64 = 64 << 10;
 const MOST_GUARDED: usize = 20_000;
 /// Released blocks stay protected until there are this many, or their room is needed.
 const QUARANTINE: usize = 10_000;
+/// Fresh pages are slow to touch. So once this many blocks of one size have been released, two of them take turns.
+const FRESH_BLOCKS: u32 = 64;
+const MOST_WARM_BYTES: u64 = 256 << 20;
 
 pub struct Inspector {
     /// For the twin's variables, which lie outside the memory file.
@@ -37,6 +40,9 @@ pub struct Inspector {
 struct Blocks {
     live: usize,
     quarantine: VecDeque<Block>,
+    /// By size: how many have been released, and those that have kept their pages.
+    warm: BTreeMap<u64, (u32, VecDeque<DeviceAddr>)>,
+    warm_bytes: u64,
 }
 
 impl Inspector {
@@ -65,8 +71,10 @@ impl Inspector {
 
     pub fn allocate(&self, memory: &Memory, len: u64) -> Option<DeviceAddr> {
         let mut blocks = lock(&self.blocks);
+        let warm = blocks.warm.get_mut(&len).filter(|(_, warm)| warm.len() > 1).and_then(|(_, warm)| warm.pop_front());
+        blocks.warm_bytes -= warm.map_or(0, |_| len);
         let base = loop {
-            match memory.allocate(len + GUARD_BYTES) {
+            match warm.or_else(|| memory.allocate(len + GUARD_BYTES)) {
                 Some(base) => break base,
                 None => memory.release(blocks.quarantine.pop_front()?),
             }
@@ -78,11 +86,19 @@ impl Inspector {
 
     pub fn release(&self, memory: &Memory, block: Block) {
         let (mut blocks, with_guard) = (lock(&self.blocks), Block { len: block.len + GUARD_BYTES, ..block });
-        memory.discard(block);
         if blocks.live <= MOST_GUARDED {
             self.protect(with_guard, true);
         }
         blocks.live -= 1;
+        let has_room = blocks.warm_bytes + block.len <= MOST_WARM_BYTES;
+        let (released, warm) = blocks.warm.entry(block.len).or_default();
+        *released = released.saturating_add(1);
+        if *released > FRESH_BLOCKS && has_room {
+            warm.push_back(block.base);
+            blocks.warm_bytes += block.len;
+            return;
+        }
+        memory.discard(block);
         blocks.quarantine.push_back(with_guard);
         if blocks.quarantine.len() > QUARANTINE {
             blocks.quarantine.pop_front().into_iter().for_each(|oldest| memory.release(oldest));
@@ -116,6 +132,19 @@ impl Inspect for Process {
         self.inspector
             .iter()
             .for_each(|inspector| inspector.protect(Block { base: first_page, len: len as u64 }, is_on));
+    }
+
+    fn sight(&self) -> Sight {
+        Sight::Pages
+    }
+
+    fn start_hooks(&self) -> Option<HostRange> {
+        // The file has room for twice the device's memory, and the tables take as much as the data that is suspect.
+        let (inspector, len) = (self.inspector.as_ref()?, self.memory.data().len / 3 / PAGE as u64 * PAGE as u64);
+        let base = self.memory.allocate(len)?;
+        inspector.protect(Block { base, len }, false);
+        lock(&inspector.pending).push(Request::Hook { shadow: base.0 });
+        Some(self.memory.window().on(base, len as usize)?.span(len as usize))
     }
 
     fn prefer_one_thread(&self, is_preferred: bool) {

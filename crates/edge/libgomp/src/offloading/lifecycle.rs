@@ -53,6 +53,7 @@ static TWIN_RUNTIME: twin::Runtime = twin::Runtime {
         })
     },
     is_in_parallel: || sched::team::active_level() > 0,
+    install_hooks: check::hooks::install_in_twin,
 };
 
 /// Runs before the host runtime's own constructor, and in a twin never returns.

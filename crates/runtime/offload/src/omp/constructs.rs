@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use device::interop::Foreign;
 use device::{Geometry, Result};
-use events::{DeviceView, Event, Needs};
+use events::{DeviceView, Event};
 use map::{Clause, EntryOrigin, HostAddr, HostRange, Model, Site};
 use sched::target::{self as tasks, Dependences, OffloadPolicy};
 
 use super::deferred::{self, Job};
 use super::numbers::{self, ConstructDevice};
-use super::{fortran, locals};
+use super::{fortran, locals, lockstep};
 use crate::clauses::arguments::Arguments;
 use crate::clauses::snapshot::Snapshot;
 use crate::clauses::{Clauses, StoredClauses};
@@ -59,6 +59,12 @@ pub unsafe fn target(construct: TargetConstruct, mut order: Order) -> Result<()>
     if order.nowait && order.dependences.is_empty() && fortran::is_present() {
         order.dependences = Dependences::ON_ALL_MEMORY;
     }
+    if device.is_some() && lockstep::takes(&order) {
+        let mut call = KernelCall { function, geometry, arguments: Arguments::new() };
+        call.arguments.capture(clauses);
+        let may_map_temporaries = fortran::is_present() || locals::has_temporaries(&clauses.items, device);
+        return lockstep::run(order.dependences, may_map_temporaries, || run(device, clauses, &mut call, None, site));
+    }
     if is_deferred(device, &order)
         && let Some(scalars) = locals::scalars_to_take(&clauses.items, device, order.dependences)
     {
@@ -70,6 +76,7 @@ pub unsafe fn target(construct: TargetConstruct, mut order: Order) -> Result<()>
         return Ok(());
     }
     if let Some(device) = device {
+        lockstep::assume_dependences();
         deferred::wait_for_users(device, |_| (!fortran::is_present()).then(|| data(&clauses.items).collect()));
     }
     run(device, clauses, &mut call, None, site)
@@ -104,7 +111,6 @@ pub(super) struct DeferredConstruct {
     action: Action,
     clauses: StoredClauses,
     snapshot: Option<Arc<Snapshot>>,
-    is_announced: bool,
 }
 
 impl DeferredConstruct {
@@ -118,7 +124,7 @@ impl DeferredConstruct {
         site: Site,
     ) -> Result<()> {
         let snapshot = Snapshot::take(&clauses.items, scalars)?.map(Arc::new);
-        let mut construct = Self { device, action, clauses: clauses.store(), snapshot, is_announced: false };
+        let mut construct = Self { device, action, clauses: clauses.store(), snapshot };
         if let (Action::Kernel(..), Some(snapshot)) = (action, &construct.snapshot) {
             device.map_or(Ok(()), |device| device.refresh_images())?;
             let is_mapped = |piece: HostRange| {
@@ -133,8 +139,10 @@ impl DeferredConstruct {
             };
             snapshot.stand_in(&mut construct.clauses.items, scalars, is_mapped);
         }
-        if let Some(device) = device.filter(|_| events::is_observed()) {
-            construct.announce(Directive { device, model: Model::OpenMp, site, queue: None });
+        if let Some(device) = device.filter(|_| construct.is_kernel()) {
+            events::emit(|| Event::Queued {
+                origin: Directive { device, model: Model::OpenMp, site, queue: None }.origin(),
+            });
         }
         deferred::defer(order.dependences, site, Job::Construct(construct));
         Ok(())
@@ -149,35 +157,8 @@ impl DeferredConstruct {
         data(&self.clauses.items)
     }
 
-    /// Tells the tools of a kernel to come, and of what is sure to be copied to the host.
-    #[cold]
-    fn announce(&mut self, directive: Directive) {
-        let origin = directive.origin();
-        if self.is_kernel() {
-            events::emit(|| Event::Queued { origin });
-        }
-        let is_update = matches!(self.action, Action::Data(DataConstruct::Update));
-        let is_absent = |section| directive.device.lock().map.entry_overlapping(section).is_none();
-        let comes_back = |clause: &Clause| match *clause {
-            Clause::Data { section, motion, .. } if motion.from && !section.is_empty() => {
-                (is_update || motion.always || is_absent(section)).then_some(section)
-            }
-            _ => None,
-        };
-        let sections: Vec<_> = self.clauses.items.iter().filter_map(comes_back).collect();
-        self.is_announced = events::needs(Needs::LOCKSTEP) && !sections.is_empty();
-        if self.is_announced {
-            events::emit(|| Event::Deferred { origin, sections: &sections });
-        }
-    }
-
     #[inline]
     pub fn run(&self, site: Site) -> Result<()> {
-        if let Some(device) = self.device.filter(|_| self.is_announced) {
-            events::emit(|| Event::Resumed {
-                origin: Directive { device, model: Model::OpenMp, site, queue: None }.origin(),
-            });
-        }
         match self.action {
             Action::Data(construct) => {
                 run_data(construct, self.device, &self.clauses.items, self.snapshot.clone(), site)
@@ -249,6 +230,10 @@ pub fn move_data(
     site: Site,
 ) -> Result<()> {
     let device = device.resolve()?;
+    if device.is_some() && lockstep::takes(&order) {
+        let work = || run_data(construct, device, &clauses.items, None, site);
+        return lockstep::run(order.dependences, fortran::is_present(), work);
+    }
     // Without `depend`, libgomp moves the data before it returns, and programs that never wait for it work there.
     if is_deferred(device, &order) && !order.dependences.is_empty() {
         return DeferredConstruct::defer(device, Action::Data(construct), clauses, &[], order, site);

@@ -94,6 +94,7 @@ pub(super) fn predecessors_leave_alone(dependences: Dependences, host: HostRange
 }
 
 fn start_chain(dependences: Dependences, site: Site, job: Job) {
+    tasks::announce_wait();
     let state = Mutex::new(State { jobs: Vec::new(), phase: Phase::Waiting, is_awaited: false });
     let chain = Arc::new(Chain { state, has_ended: Condvar::new() });
     let mut started =

@@ -36,6 +36,11 @@ pub(super) fn scalars_to_take(
     unmapped_scalars(clauses, device)
 }
 
+/// Whether a region may copy the compiler's own data back to the stack.
+pub(super) fn has_temporaries(clauses: &[Clause], device: Option<&DeviceState>) -> bool {
+    unmapped_scalars(clauses, device).is_none()
+}
+
 #[inline]
 fn unmapped_scalars(clauses: &[Clause], device: Option<&DeviceState>) -> Option<Scalars> {
     let (stack, mut scalars) = (host_memory::own_stack(), SmallVec::new());

@@ -7,9 +7,9 @@ use map::{DeviceAddr, EntryOrigin, HostAddr, HostRange, Model, Site};
 use sys::fork::Inherited;
 use sys::host_memory;
 
-use super::Order;
 use super::deferred::{self, Job};
 use super::numbers::{self, Resolved, resolve};
+use super::{Order, lockstep};
 use crate::buffer::Buffer;
 use crate::construct::{self, Session};
 use crate::devices;
@@ -125,6 +125,9 @@ pub fn disassociate(host: HostAddr, device: i32, site: Site) -> Result<bool> {
 
 /// Runs `work` now, or as a task if the routine is an asynchronous one.
 fn in_order(order: Order, site: Site, work: impl Fn() -> Result<()> + Send + 'static) -> Result<bool> {
+    if lockstep::takes(&order) {
+        return lockstep::run(order.dependences, false, work).map(|()| true);
+    }
     if order.nowait {
         deferred::defer(order.dependences, site, Job::Routine(Box::new(work)));
         return Ok(true);

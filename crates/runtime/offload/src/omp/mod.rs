@@ -4,6 +4,7 @@ mod constructs;
 mod deferred;
 mod fortran;
 mod locals;
+mod lockstep;
 pub mod memory;
 pub mod numbers;
 

@@ -52,9 +52,9 @@ impl Warp<'_> {
         let (fuel, depth) = (i64::from(budget.left) * FUEL_PER_BRANCH, self.depth_for_compiled_calls());
         self.describe(&mut workspace, path.lanes, layout, fuel);
         let mut gain = -version.work_to_enter();
-        let resolve = &mut |address, writes| {
+        let resolve = &mut |address, reads, writes| {
             gain -= REFILL_WORK;
-            view.span_for_compiled_code(address, writes)
+            view.span_for_compiled_code(address, reads, writes)
         };
         // SAFETY: the version was found for this path and these registers. The view holds every span that it has
         // given and not reported as outdated, and lets go of none while it gives more.

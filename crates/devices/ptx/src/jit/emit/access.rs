@@ -167,6 +167,7 @@ impl Emitter<'_> {
             bytes_below: accesses.iter().map(|&(_, distance)| -distance).max().unwrap_or(0) as u64,
             bytes_from: accesses.iter().map(end).max().unwrap_or(0) as u64,
             align: self.source.op(first).detail.into(),
+            reads: accesses.iter().any(|&(pc, _)| !matches!(self.source.op(pc).kind, Kind::Store(_))),
             writes: accesses.iter().any(|&(pc, _)| matches!(self.source.op(pc).kind, Kind::Store(_))),
         };
         self.tables.sites.push(Box::new(site));

@@ -75,6 +75,11 @@ impl Dependences {
         self.len == 0
     }
 
+    /// Each address, with whether it is written in any way.
+    pub fn addresses(self) -> impl Iterator<Item = (usize, bool)> {
+        self.iter().map(|(address, access)| (address, access != Access::Read))
+    }
+
     #[inline]
     pub(super) fn iter(self) -> impl Iterator<Item = (usize, Access)> {
         (0..self.len).map(move |index| {

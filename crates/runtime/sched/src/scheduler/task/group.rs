@@ -95,5 +95,6 @@ pub fn begin_group() {
 }
 
 pub fn end_group() {
+    super::announce_wait();
     Thread::current().close_group();
 }

@@ -167,6 +167,7 @@ impl Thread {
     /// Waits for all descendants of the current implicit task, running any of the team's tasks meanwhile.
     #[inline]
     pub(crate) fn finish_implicit_task(&self) {
+        announce_wait();
         let task = self.task.get();
         if !task.children.is_settled() {
             self.help_team_slowly(|| task.children.is_settled());
@@ -177,8 +178,17 @@ impl Thread {
     }
 }
 
+/// Under the checker a `nowait` construct runs at once, and is no task here. It must still hear of what would wait for one.
+#[inline]
+pub fn announce_wait() {
+    if events::needs(events::Needs::LOCKSTEP) {
+        events::announce(&[events::Event::TasksAwaited]);
+    }
+}
+
 #[inline]
 pub fn wait_for_children() {
+    announce_wait();
     let thread = Thread::current();
     let task = thread.task.get();
     thread.help_children_until(|| task.children.children() == 0);

@@ -157,6 +157,7 @@ impl NewTask {
 
     /// Creates a task with `depend` clauses, or with a `detach` clause whose variable `publish_event` sets.
     pub fn spawn_with(&self, dependences: Dependences, publish_event: Option<&mut dyn FnMut(usize)>) {
+        super::announce_wait();
         let thread = Thread::current();
         // A detached task is never discarded, since somebody is going to fulfil its event.
         if let Some(publish) = publish_event {
@@ -280,6 +281,7 @@ pub fn wait_for(dependences: Dependences) {
 }
 
 fn wait_for_predecessors(dependences: Dependences) {
+    super::announce_wait();
     let thread = Thread::current();
     if let Some(table) = thread.task.get().table.get().filter(|table| !table.are_met(dependences)) {
         table.sweep_if_due();

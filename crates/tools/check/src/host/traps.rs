@@ -1,26 +1,21 @@
 //! The host's SIGSEGV and SIGTRAP handlers. Signals that the checker did not cause go to the program's own handlers.
 
 use std::ffi::{c_int, c_void};
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use map::{HostAddr, HostRange};
 use sys::signals::Registers;
 use sys::{PAGE, raw};
 
+use super::protection::{self, ALL_MEMORY};
+use super::system_calls::{self, spare_stack};
+use super::{Code, Resume, allocations};
 use crate::checker::{CHECKER, Checker};
-use crate::host::Resume;
-use crate::protection::ALL_MEMORY;
 use crate::signal_lock::Guard;
-use crate::system_calls::{self, spare_stack};
 
 // One instruction is stepped at a time, by the thread that holds the lock. Only that thread uses these.
 static OPEN: [AtomicUsize; 8] = [const { AtomicUsize::new(0) }; 8];
 static IS_LOCKED_FOR_STEP: AtomicBool = AtomicBool::new(false);
-
-/// The loader and this library. They read uninitialised stack, where mapped data may have been, which is no mistake.
-static OWN_CODE: OnceLock<Vec<HostRange>> = OnceLock::new();
 
 pub fn install(memory: c_int) -> Result<(), String> {
     let page = raw::map(PAGE);
@@ -32,8 +27,6 @@ pub fn install(memory: c_int) -> Result<(), String> {
     if objects.iter().any(|object| object.is_named("libasan") || object.is_named("libtsan")) {
         return Err("the program has a sanitizer, which needs the same signals".into());
     }
-    let own = objects.iter().filter(|it| it.is_named("ld-") || it.extent().contains(HostAddr::of(&OWN_CODE)));
-    OWN_CODE.get_or_init(|| own.map(|object| object.extent()).collect());
     sys::warm_up();
     // SAFETY: `spare_stack` gives memory that is never freed.
     unsafe {
@@ -50,11 +43,14 @@ static IS_LOCKED_FOR_FORK: AtomicBool = AtomicBool::new(false);
 
 pub fn before_fork() {
     // The child must not inherit a lock that another thread holds. All pages open, because the kernel writes to some.
-    CHECKER.with(|checker| checker.exempt(ALL_MEMORY));
+    CHECKER.with(|checker| checker.protection.exempt(ALL_MEMORY));
+    allocations::locks().for_each(|lock| std::mem::forget(lock.lock()));
     CHECKER.lock().map(std::mem::forget).inspect(|()| IS_LOCKED_FOR_FORK.store(true, Relaxed));
 }
 
 fn after_fork(work: impl FnOnce(&mut Checker)) {
+    // SAFETY: leaked in `before_fork`.
+    allocations::locks().for_each(|lock| drop(unsafe { Guard::reclaim(lock) }));
     if IS_LOCKED_FOR_FORK.swap(false, Relaxed) {
         // SAFETY: leaked in `before_fork`.
         unsafe { Guard::reclaim(&CHECKER) }.slot().as_mut().map(work);
@@ -62,7 +58,10 @@ fn after_fork(work: impl FnOnce(&mut Checker)) {
 }
 
 pub fn after_fork_in_parent() {
-    after_fork(|checker| checker.end_exemption(ALL_MEMORY));
+    after_fork(|checker| {
+        checker.protection.end_exemption(ALL_MEMORY);
+        checker.flush_host();
+    });
 }
 
 pub fn after_fork_in_child() {
@@ -84,13 +83,8 @@ fn handle_fault(address: usize, registers: &mut Registers) -> bool {
     // If this thread holds the lock, this is the checker's own access, or the stepped instruction's second page.
     let Some(mut guard) = CHECKER.lock() else { return step(page, registers) };
     let Some(checker) = guard.slot() else { return false };
-    let start = crate::budget::Stopwatch::start();
-    let mut accesses = sys::accesses(registers, address);
-    if OWN_CODE.get().into_iter().flatten().any(|code| code.contains(HostAddr(registers.instruction()))) {
-        accesses.iter_mut().for_each(|access| access.reads = false);
-    }
-    let resume = checker.on_host_fault(address, &accesses, registers.stack());
-    checker.budget.charge_step(start);
+    let code = checker.code.get(&registers.instruction()).copied().unwrap_or(Code::Other);
+    let resume = checker.on_host_fault(address, &sys::accesses(registers, address), code, registers.stack());
     if matches!(resume, Resume::Step) && step(page, registers) {
         IS_LOCKED_FOR_STEP.store(true, Relaxed);
         std::mem::forget(guard);
@@ -106,7 +100,7 @@ fn step(page: usize, registers: &mut Registers) -> bool {
     OPEN.iter().find(|slot| slot.load(Relaxed) == 0).inspect(|slot| slot.store(page, Relaxed));
     registers.set_stepping(true);
     // SAFETY: opens the page.
-    unsafe { raw::protect(page, PAGE, false) }
+    unsafe { protection::open(page, PAGE) }
 }
 
 extern "C" fn on_step(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {

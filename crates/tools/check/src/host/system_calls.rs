@@ -4,25 +4,27 @@
 //! open. It also emulates `sigaction` and `sigprocmask`, so the program cannot block or take the checker's signals.
 
 use std::ffi::{c_int, c_long, c_void};
+use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::*;
-use map::{HostAddr, HostRange};
-use sys::arch::seccomp::{self, Call};
+use map::HostAddr;
+use sys::arch::seccomp::{self, Buffers, Call};
 use sys::raw::Action;
 use sys::signals::{self, Handler, Registers};
 use sys::{Access, PAGE, raw};
 
-use crate::checker::CHECKER;
-use crate::protection::ALL_MEMORY;
+use super::protection::ALL_MEMORY;
+use crate::checker::{CHECKER, Checker};
 
 const SPARE_STACK_BYTES: usize = 512 << 10;
-const OUR_SIGNALS: [c_int; 3] = [SIGSEGV, SIGTRAP, SIGSYS];
+/// The first three serve to watch pages, and the rest to report a crash.
+const OUR_SIGNALS: [c_int; 7] = [SIGSEGV, SIGTRAP, SIGSYS, SIGBUS, SIGFPE, SIGILL, SIGABRT];
 const OUR_MASK: u64 = 1 << (SIGSEGV - 1) | 1 << (SIGTRAP - 1) | 1 << (SIGSYS - 1);
 
 /// The program's own action for each of the checker's signals.
-static PROGRAMS: [[AtomicUsize; 4]; 3] = [const { [const { AtomicUsize::new(0) }; 4] }; 3];
+static PROGRAMS: [[AtomicUsize; 4]; 7] = [const { [const { AtomicUsize::new(0) }; 4] }; 7];
 
 fn programs_action(signal: c_int) -> Option<&'static [AtomicUsize; 4]> {
     OUR_SIGNALS.iter().position(|&ours| ours == signal).map(|index| &PROGRAMS[index])
@@ -48,7 +50,8 @@ pub fn intercept(handlers: [(c_int, Handler); 2]) -> Result<(), String> {
     let objects = sys::loaded::objects();
     let library =
         objects.iter().find(|object| object.is_named("libc.so")).ok_or("the C library was not found")?.extent();
-    for (signal, handler) in handlers.into_iter().chain([(SIGSYS, on_system_call as Handler)]) {
+    let of_crashes = OUR_SIGNALS[3..].iter().map(|&signal| (signal, on_crash as Handler));
+    for (signal, handler) in handlers.into_iter().chain([(SIGSYS, on_system_call as Handler)]).chain(of_crashes) {
         let previous = signals::handle(signal, handler);
         let words = [previous.sa_sigaction, previous.sa_flags as usize].into_iter();
         words.zip(programs_action(signal).into_iter().flatten()).for_each(|(word, slot)| slot.store(word, Relaxed));
@@ -74,8 +77,13 @@ pub unsafe fn pass_to_program(signal: c_int, info: *mut siginfo_t, context: *mut
         programs_action(signal).map(|action| action.each_ref().map(|word| word.load(Relaxed))).unwrap_or_default();
     // SAFETY: the caller's promise, and the program's word for its handler's type.
     unsafe {
-        if matches!(handler, SIG_DFL | SIG_IGN) {
-            CHECKER.with(|checker| checker.log.write_summary());
+        let is_fault = (*info).si_code > 0;
+        if handler == SIG_IGN && !is_fault {
+        } else if matches!(handler, SIG_DFL | SIG_IGN) {
+            let (address, stack_pointer) = (is_fault.then(|| (*info).si_addr().addr()), Registers::of(context).stack());
+            if is_fault || (*info).si_pid() == getpid() {
+                CHECKER.with(|checker| checker.report_crash(signal, address, stack_pointer));
+            }
             raw::set_action(signal, Some(&Action::default()), &mut Action::default());
             raise(signal);
         } else {
@@ -83,6 +91,11 @@ pub unsafe fn pass_to_program(signal: c_int, info: *mut siginfo_t, context: *mut
             signals::pass_on(&action, signal, info, context);
         }
     }
+}
+
+extern "C" fn on_crash(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    // SAFETY: these are the kernel's arguments to a handler.
+    unsafe { pass_to_program(signal, info, context) }
 }
 
 extern "C" fn on_system_call(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
@@ -96,7 +109,7 @@ extern "C" fn on_system_call(signal: c_int, info: *mut siginfo_t, context: *mut 
         let state = context.cast::<ucontext_t>();
         if (*state).uc_stack.ss_size == 0 {
             (*state).uc_stack = spare_stack();
-            CHECKER.with(|checker| checker.host.note_thread());
+            CHECKER.with(|checker| checker.protection.note_thread());
         }
         let (number, arguments) = Registers::of(context).system_call();
         let result = match Call::of(number) {
@@ -157,25 +170,61 @@ unsafe fn set_action([signal, new, old, ..]: [usize; 6]) -> isize {
 }
 
 fn own_process() -> u32 {
-    CHECKER.with(|checker| checker.host.process).unwrap_or_else(std::process::id)
+    CHECKER.with(|checker| checker.process).unwrap_or_else(std::process::id)
+}
+
+impl Checker {
+    /// The buffers that a system call reads or fills.
+    fn buffers(&self, call: Call, [_, second, third, ..]: [usize; 6]) -> Vec<Range<usize>> {
+        const MOST_VECTORS: usize = 1024;
+        let word = |address: usize, offset| self.protection.word_at(address.saturating_add(offset));
+        let vectors = |list: usize, count: usize| {
+            let vector = |index: usize| Some(range(word(list, 16 * index)?, word(list, 16 * index + 8)?));
+            (0..count.min(MOST_VECTORS)).map_while(vector).collect()
+        };
+        let in_message = [std::mem::offset_of!(msghdr, msg_iov), std::mem::offset_of!(msghdr, msg_iovlen)];
+        match (call, in_message) {
+            (Call::Send(Buffers::One) | Call::Receive(Buffers::One), _) => vec![range(second, third)],
+            (Call::Send(Buffers::Vector) | Call::Receive(Buffers::Vector), _) => vectors(second, third),
+            (Call::Send(Buffers::Message) | Call::Receive(Buffers::Message), offsets) => {
+                let [list, count] = offsets.map(|offset| word(second, offset).unwrap_or(0));
+                vectors(list, count)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Checks the first `len` bytes of the buffers.
+    fn check_buffers(&mut self, buffers: &[Range<usize>], mut len: usize, writes: bool) {
+        for buffer in buffers.iter().filter(|_| !self.protection.is_inside_runtime()).collect::<Vec<_>>() {
+            let used = buffer.len().min(len);
+            len -= used;
+            self.unhook(buffer);
+            let (addr, len) = (buffer.start as u64, used as u64);
+            self.check_host_access(&Access { addr, len, reads: !writes, writes, is_exact: true, is_atomic: false });
+        }
+    }
+}
+
+fn range(start: usize, len: usize) -> Range<usize> {
+    start.min(ALL_MEMORY.end)..start.saturating_add(len).min(ALL_MEMORY.end)
 }
 
 /// # Safety
 /// That of the system call.
 unsafe fn call_with_pages_open(number: c_long, mut arguments: [usize; 6]) -> isize {
-    let [first, second, third, ..] = arguments;
-    let buffer = HostAddr(second).span(third);
-    let call = Call::of(number);
-    let (reads, writes) = (call == Call::Send, call == Call::Receive);
+    let ([first, second, third, fourth, fifth, sixth], call) = (arguments, Call::of(number));
     // Open a page's worth at each argument that may be a pointer. Calls that follow nested pointers open all memory.
-    let mut used: Vec<HostRange> =
-        arguments.iter().filter(|&&word| word >= PAGE).map(|&word| HostAddr(word).span(PAGE)).collect();
+    let mut used: Vec<_> = arguments.iter().filter(|&&word| word >= PAGE).map(|&word| range(word, PAGE)).collect();
     match call {
-        _ if reads || writes => used = vec![buffer, HostAddr(arguments[4]).span(256), HostAddr(arguments[5]).span(8)],
-        Call::Futex => used = vec![HostAddr(first).span(4), HostAddr(arguments[3]).span(16)],
-        Call::ListDirectory => used.push(buffer),
-        Call::Fill => used.push(HostAddr(first).span(second)),
-        Call::Indirect => used = vec![ALL_MEMORY],
+        Call::Send(Buffers::One) | Call::Receive(Buffers::One) => used = vec![range(fifth, 256), range(sixth, 8)],
+        Call::Send(Buffers::Vector) | Call::Receive(Buffers::Vector) => {
+            used = vec![range(second, third.saturating_mul(16))]
+        }
+        Call::Futex => used = vec![range(first, 4), range(fourth, 16)],
+        Call::ListDirectory => used.push(range(second, third)),
+        Call::Fill => used.push(range(first, second)),
+        Call::Indirect | Call::Send(_) | Call::Receive(_) => used = vec![ALL_MEMORY],
         _ => {}
     }
     let mask;
@@ -184,33 +233,33 @@ unsafe fn call_with_pages_open(number: c_long, mut arguments: [usize; 6]) -> isi
         mask = unsafe { *HostAddr(first).as_ptr::<u64>() } & !OUR_MASK;
         arguments[0] = (&raw const mask).expose_provenance();
     }
-    let access = |len: usize| Access { addr: second as u64, len: len as u64, reads, writes, is_exact: false };
-    let is_exempt = CHECKER.with(|checker| match call {
-        Call::Unmap => checker.freeing(HostAddr(first).span(second), sys::source::stack),
-        // If it succeeds it does not return, and its caller may be a child that shares this memory.
-        Call::Execute => {
-            checker.remove_pending(|_| true);
-            checker.unwatch_host_pages(ALL_MEMORY);
-        }
-        _ => {
-            if reads {
-                checker.check_host_access(&access(third));
+    let buffers = CHECKER.with(|checker| {
+        let buffers = checker.buffers(call, arguments);
+        match call {
+            Call::Unmap => checker.freeing(&range(first, second)),
+            // If it succeeds it does not return, and its caller may be a child that shares this memory.
+            Call::Execute => checker.give_up_suspect_host(&ALL_MEMORY),
+            _ => {
+                checker.check_buffers(&buffers, if matches!(call, Call::Send(_)) { usize::MAX } else { 0 }, false);
+                used.iter().chain(&buffers).for_each(|range| checker.protection.exempt(range.clone()));
             }
-            used.iter().for_each(|&range| checker.exempt(range));
         }
+        checker.flush_host();
+        buffers
     });
     // SAFETY: the caller's promise.
     let result = unsafe { raw::call(number, arguments) };
-    if is_exempt.is_some() && !matches!(call, Call::Unmap | Call::Execute) {
+    if let Some(buffers) = buffers.filter(|_| !matches!(call, Call::Unmap | Call::Execute)) {
         CHECKER.with(|checker| {
-            if writes && result > 0 {
-                checker.check_host_access(&access(result as usize));
+            if matches!(call, Call::Receive(_)) && result > 0 {
+                checker.check_buffers(&buffers, result as usize, true);
             }
             if call == Call::Futex {
                 // Other threads have been running with the page open.
-                checker.unwatch_host_pages(used[0]);
+                checker.give_up_suspect_host(&used[0]);
             }
-            used.iter().for_each(|&range| checker.end_exemption(range));
+            used.into_iter().chain(buffers).for_each(|range| checker.protection.end_exemption(range));
+            checker.flush_host();
         });
     }
     result
