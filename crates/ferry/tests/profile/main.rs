@@ -241,3 +241,9 @@ fn profiling_a_gpu_makes_no_queue_wait_and_times_all_of_its_kernels() {
         );
     }
 }
+
+#[test]
+fn advice_names_the_data_that_came_back_unchanged() {
+    let (outcome, _) = Desk::new().profile("", &build("tests/profile/implicit-struct.c"), "");
+    assert!(outcome.stderr.contains("map(to: job)") && !outcome.stderr.contains("`squares`"), "{outcome}");
+}

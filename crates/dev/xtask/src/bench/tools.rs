@@ -13,7 +13,8 @@ use crate::runtime::{self, Profile};
 
 /// The default size of each example.
 pub const SIZES: [u64; 4] = [1_000_000, 360_000, 4_000_000, 36_000_000];
-const CHECK_TARGET: f64 = 3.0;
+/// For time and memory: without a rebuild, and with hooks.
+const CHECK_TARGETS: [[f64; 2]; 2] = [[3.0, 3.0], [6.0, 2.0]];
 /// The second plain run shows how much of a difference is noise.
 const PROFILE_TARGETS: [(&str, Option<f64>); 3] =
     [("run", None), ("profile --waste off", Some(1.02)), ("profile", Some(1.05))];
@@ -24,7 +25,7 @@ const LONG_RUN_TARGET_MB: f64 = 100.0;
 /// Seconds, and the peak resident MiB of the largest process. That is the host, which has the twin's data mapped too.
 fn cost(ferry: &Path, words: &str, program: &Path, arguments: &str) -> Result<[f64; 2]> {
     let mut command = Command::new(ferry);
-    command.args(words.split(' ')).args(["--device", "twin"]).arg(program).args(arguments.split_whitespace());
+    command.args(words.split(' ')).arg(program).args(arguments.split_whitespace());
     measure::cost(&mut command).map(|cost| [cost.seconds, cost.mebibytes])
 }
 
@@ -34,25 +35,34 @@ fn build(gcc: &Toolchain, file: &str, model: &str) -> Result<PathBuf> {
 
 pub fn check(gcc: &Toolchain, rounds: usize) -> Result<()> {
     let ferry = runtime::ferry(Profile::Release)?;
-    println!("\n`ferry check` beside `ferry run`, on the twin");
-    for ((file, model, _), usual) in EXAMPLES.into_iter().zip(SIZES) {
-        let program = build(gcc, &format!("examples/{file}"), model)?;
-        for (size, rounds) in [(usual, rounds), (10 * usual, rounds.div_ceil(3))] {
-            let cost = |words| cost(&ferry, words, &program, &size.to_string());
-            let pair = |_| Ok((cost("check")?, cost("run")?));
-            let pairs: Vec<_> = (0..rounds).map(pair).collect::<Result<_>>()?;
-            let [time, memory] = [(0, "s"), (1, "MiB")].map(|(index, unit)| {
-                let [low, ratio, high] = quartiles(pairs.iter().map(|(checked, plain)| checked[index] / plain[index]));
-                let plain = figure(quartiles(pairs.iter().map(|(_, plain)| plain[index]))[1]);
-                format!(
-                    "{}x ({}-{}) of {plain} {unit}, target {}",
-                    figure(ratio),
-                    figure(low),
-                    figure(high),
-                    verdict(ratio, CHECK_TARGET)
-                )
-            });
-            println!("{file:<14}{size:>10}  {time:<52} {memory}");
+    let hooks = String::from_utf8(Command::new(&ferry).args(["flags", "--check"]).output()?.stdout)?;
+    let examples = EXAMPLES.into_iter().zip(SIZES).flat_map(|((file, model, _), usual)| {
+        [(usual, rounds), (10 * usual, rounds.div_ceil(3))]
+            .map(|(size, rounds)| (format!("examples/{file}"), model, size.to_string(), rounds))
+    });
+    let others =
+        ["regions.f90", "remapping.c"].map(|file| (format!("bench/{file}"), "-fopenmp", String::new(), rounds));
+    let rows: Vec<_> = examples.chain(others).collect();
+    for (device, image) in [("twin", "-foffload=disable"), ("ptx", "-foffload=nvptx-none")] {
+        println!("\n`ferry check` beside `ferry run` of a plain build, on {device}");
+        for (file, model, size, rounds) in &rows {
+            let build = |more: &str| {
+                let flags = ["-O2", "-g", model, image, "-foffload-options=-lm", "-lm"];
+                Build::new(gcc, repository().join(file)).flags(flags).flags(more.split_whitespace()).program()
+            };
+            let (plain, hooked) = (build("")?, build(&hooks)?);
+            let cost = |verb, program| cost(&ferry, &format!("{verb} --device {device}"), program, size);
+            let round = |_| Ok(([cost("check", &plain)?, cost("check", &hooked)?], cost("run", &plain)?));
+            let costs: Vec<_> = (0..*rounds).map(round).collect::<Result<_>>()?;
+            for (mode, name) in ["plain", "exact"].into_iter().enumerate() {
+                let [time, memory] = [(0, "s"), (1, "MiB")].map(|(index, unit)| {
+                    let ratios = quartiles(costs.iter().map(|(checked, plain)| checked[mode][index] / plain[index]));
+                    let plain = figure(quartiles(costs.iter().map(|(_, plain)| plain[index]))[1]);
+                    let ([low, ratio, high], target) = (ratios.map(figure), CHECK_TARGETS[mode][index]);
+                    format!("{ratio}x ({low}-{high}) of {plain} {unit}, target {}", verdict(ratios[1], target))
+                });
+                println!("{file:<24}{size:>10} {name}  {time:<52} {memory}");
+            }
         }
     }
     Ok(())

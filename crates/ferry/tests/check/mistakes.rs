@@ -1,0 +1,82 @@
+//! The programs in `tests/mistakes`. Line 1 of each says what to expect, a comment marks the line, and the report must
+//! have the text of each `says:` line.
+
+use super::*;
+
+const TWIN: [&str; 2] = ["-g", "-foffload=disable"];
+const NVPTX: [&str; 3] = ["-g", "-foffload=nvptx-none", "-foffload-options=-lm"];
+
+/// Checks every program, and says of each that fails what came instead.
+fn assert_all(device: &str, flags: &[&str], wants_line: bool) {
+    let mut sources: Vec<PathBuf> =
+        std::fs::read_dir(mistake("")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    sources.sort();
+    let failure = |source: &PathBuf| {
+        let text = std::fs::read_to_string(source).unwrap();
+        let kind = text.lines().next().and_then(|line| line.split_once("expect: ")).unwrap().1;
+        let expected = (kind != "none" && !flags.contains(&"-DFIXED")).then(|| Kind::named(kind).unwrap());
+        let marked = marked_line(&text);
+        let (outcome, report) = check(&build(source, flags), &["--device", device]);
+        let mut says = text.lines().filter_map(|line| Some(line.split_once(" says: ")?.1));
+        let is_right = match (expected, report.findings.first()) {
+            (None, first) => first.is_none() && outcome.succeeded() && report.summary.launches > 0,
+            (Some(kind), Some(first)) if wants_line => {
+                (first.kind, first.place.line) == (kind, marked) && says.all(|text| outcome.stderr.contains(text))
+            }
+            (Some(kind), _) => report.findings.iter().any(|finding| finding.kind == kind),
+        };
+        (!is_right).then(|| format!("{}: expected {expected:?} at line {marked:?}\n{outcome}", source.display()))
+    };
+    let failures: Vec<String> = sources.iter().filter_map(failure).collect();
+    assert!(sources.len() > 30 && failures.is_empty(), "{}", failures.join("\n\n"));
+}
+
+#[test]
+fn each_is_found_at_its_line() {
+    assert_all("twin", &PLAIN, true);
+}
+
+#[test]
+fn each_is_found_in_optimised_code() {
+    assert_all("twin", &[&TWIN[..], &["-O2"]].concat(), false);
+}
+
+#[test]
+fn mended_programs_have_no_finding() {
+    ["-O0", "-O2"].into_iter().for_each(|level| assert_all("twin", &[&TWIN[..], &[level, "-DFIXED"]].concat(), false));
+}
+
+#[test]
+fn each_is_found_at_its_line_in_real_device_code() {
+    assert_all("ptx", &[&NVPTX[..], &["-O0"]].concat(), true);
+}
+
+#[test]
+fn each_is_found_in_optimised_device_code() {
+    assert_all("ptx", &[&NVPTX[..], &["-O2"]].concat(), false);
+}
+
+#[test]
+fn mended_programs_have_no_finding_in_real_device_code() {
+    ["-O0", "-O2"].into_iter().for_each(|level| assert_all("ptx", &[&NVPTX[..], &[level, "-DFIXED"]].concat(), false));
+}
+
+#[test]
+fn with_hooks_each_is_found_at_its_line() {
+    assert_all("twin", &with_hooks(&["-O0", "-foffload=disable"]), true);
+}
+
+#[test]
+fn with_hooks_each_is_found_at_its_line_in_optimised_code() {
+    assert_all("twin", &with_hooks(&["-O2", "-foffload=disable"]), true);
+}
+
+#[test]
+fn with_hooks_each_is_found_at_its_line_in_real_device_code() {
+    assert_all("ptx", &with_hooks(&["-O0", "-foffload=nvptx-none"]), true);
+}
+
+#[test]
+fn with_hooks_mended_programs_have_no_finding() {
+    assert_all("twin", &with_hooks(&["-O2", "-foffload=disable", "-DFIXED"]), false);
+}
