@@ -104,11 +104,6 @@ pub fn is_own(place: &SourceLocation) -> bool {
     place.file.as_ref().is_some_and(|file| !is_system_file(file))
 }
 
-pub fn is_fortran(place: &SourceLocation) -> bool {
-    let extension = place.file.as_ref().and_then(|file| Path::new(file).extension());
-    extension.is_some_and(|extension| extension.to_string_lossy().starts_with(['f', 'F']))
-}
-
 pub fn is_system_file(file: &str) -> bool {
     const SYSTEM: [&str; 7] =
         ["/usr/include/", "/include/c++/", "/lib/gcc/", "/src/libg", "/src-nvptx/", "/newlib/", "/config/nvptx/"];

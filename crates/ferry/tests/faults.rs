@@ -128,7 +128,11 @@ fn suffer(home: &Path, subcommand: &str, fault: Option<Fault>) -> Result<(), Str
                 signal == sent && (ending.is_some() || hit_command)
             }
             (Some(_), _) | (_, None) => false,
-            (None, _) => output.contains("ferry: error") || output.contains("error while loading shared libraries"),
+            // Under the checker a bare signal is a finding too, which starts with "the".
+            (None, _) if output.contains("error[crash]: the ") => false,
+            (None, _) => ["ferry: error", "error[crash]", "error while loading shared libraries"]
+                .iter()
+                .any(|text| output.contains(text)),
         };
     let is_whole = |path: &Path| serde_json::from_reader::<_, serde_json::Value>(File::open(path).unwrap()).is_ok();
     let mut files = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());

@@ -12,7 +12,7 @@
 // run: -- closes_every_descriptor
 // stops: the program has closed descriptor
 // run: -- overflows_its_stack
-// stops: an overflowed stack
+// stops: overflowed a stack
 #include "check.h"
 #include <signal.h>
 #include <sys/prctl.h>

@@ -73,6 +73,11 @@ pub struct SourceLocation {
 }
 
 impl SourceLocation {
+    pub fn is_fortran(&self) -> bool {
+        let extension = self.file.as_ref().and_then(|file| std::path::Path::new(file).extension());
+        extension.is_some_and(|extension| extension.to_string_lossy().starts_with(['f', 'F']))
+    }
+
     /// What two places have in common if they are one to the reader: the line or, without one, the address.
     pub fn spot(&self) -> (Option<&str>, Option<u32>, Option<u64>) {
         match self.line {

@@ -7,7 +7,7 @@ use crate::show::counted;
 /// Sets the fields that follow from the counts.
 pub fn judge(summary: &mut Summary) {
     let (mut advice, is_sampled) = (Vec::new(), summary.counts()[1..].iter().any(|&count| count > 0));
-    if summary.launches == 0 {
+    if summary.launches == 0 && !summary.has_blind_spot {
         advice.push("build the program with -fopenmp or -fopenacc, and give it an input that reaches a region");
     }
     if is_sampled && !summary.has_hooks {

@@ -17,8 +17,6 @@ use anyhow::{Context, Result, anyhow};
 use report::findings::{Finding, Kind, SourceLocation};
 use report::path;
 
-use crate::locations::is_fortran;
-
 #[derive(Debug, Default)]
 pub struct Suppressions {
     file: String,
@@ -95,7 +93,7 @@ impl Rule {
 
 fn names_variable(text: &str, finding: &Finding) -> bool {
     let text = text.trim_start_matches("variable=").trim_matches(['`', '\'', '"']);
-    let is_it = |name: &String| name == text || is_fortran(&finding.place) && name.eq_ignore_ascii_case(text);
+    let is_it = |name: &String| name == text || finding.place.is_fortran() && name.eq_ignore_ascii_case(text);
     finding.variable.as_ref().is_some_and(is_it)
 }
 

@@ -9,7 +9,7 @@ use report::profile::{Advice, Remedy, Waste, WasteKind};
 use super::names::{self, Names};
 use super::recording::{Recording, Row};
 use crate::directive;
-use crate::locations::{Locations, is_fortran};
+use crate::locations::Locations;
 
 /// Fewer repeats of an allocation than this are not a loop.
 const LEAST_REALLOCATIONS: u64 = 8;
@@ -149,7 +149,7 @@ impl Case<'_> {
     }
 
     fn region(&self, clauses: &str) -> Option<String> {
-        let sentinel = if is_fortran(&self.rows[0].place) { "!$" } else { "#pragma " };
+        let sentinel = if self.rows[0].place.is_fortran() { "!$" } else { "#pragma " };
         Some(format!("{sentinel}{} data {clauses}", if self.rows[0].is_openacc { "acc" } else { "omp target" }))
     }
 

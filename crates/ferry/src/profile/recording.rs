@@ -10,7 +10,7 @@ use report::journal::{self, Record, Wasted};
 use report::profile::{Counts, KernelCounts, Line, Process, Profile, SourceLine};
 
 use super::{advice, kernels};
-use crate::locations::{Locations, is_fortran, is_own, own_place, spelt_as_on_disk};
+use crate::locations::{Locations, is_own, own_place, spelt_as_on_disk};
 use crate::show;
 
 pub struct Recording {
@@ -41,7 +41,7 @@ impl Row {
         let stack = if has_line { frames.concat() } else { frames.into_iter().next().unwrap_or_default() };
         let place = own_place(&stack);
         // gfortran's `main` only calls the program.
-        let is_shown = |it: &SourceLocation| is_own(it) && !(is_fortran(it) && it.function.as_deref() == Some("main"));
+        let is_shown = |it: &SourceLocation| is_own(it) && !(it.is_fortran() && it.function.as_deref() == Some("main"));
         let callers = stack.into_iter().skip_while(|it| *it != place).skip(1).filter(is_shown).collect();
         let text = places.statement(&place).filter(|text| text.contains(char::is_alphabetic)).unwrap_or_else(|| {
             let function = place.function.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();

@@ -141,7 +141,7 @@ fn each_kind_of_waste_gets_its_own_advice() {
         ("round-trips", DataRegion, RoundTrip, 9, Some("#pragma omp target data map(tofrom: x[0:N])"), "map(tofrom: x"),
         ("implicit-table", DataRegion, SentAgain, 2, Some("#pragma omp target data map(to: table)"), "sum"),
         ("idle-updates", DoNotSend, SentAgain, 10, None, "update to"),
-        ("overwritten", DoNotSend, Overwritten, 1, Some("map(alloc: x[0:N])"), "data map(to"),
+        ("overwritten", DoNotSend, Overwritten, 1, Some("map(alloc: a[0:1000])"), "data map(to"),
         ("only-read", DoNotFetch, FetchedUnchanged, 1, Some("map(to: x[0:N])"), "reduction"),
         ("scratch", AllocateOnce, AllocatedAgain, 9, None, "omp_target_alloc"),
     ] {

@@ -8,11 +8,12 @@ use map::{DeviceAddr, HostAddr, HostRange, Model, Site};
 use smallvec::SmallVec;
 use sys::{Access, PAGE};
 
-use crate::host::frames::LiveFrame;
-use crate::host::protection::Protection;
+use crate::frames::LiveFrame;
 use crate::model::Side::{self, Device, Host};
 use crate::model::budget::Account;
 use crate::model::history::{Copies, Flags, History, Problem};
+use crate::protection::Protection;
+use crate::ranges::span_of;
 
 /// Up to this size, every access to a suspect page is worth stepping.
 const LARGEST_SMALL: usize = 256 << 10;
@@ -115,26 +116,6 @@ impl Place {
         let own = self.range(side);
         (own.start + offsets.start).min(own.end)..(own.start + offsets.end).min(own.end)
     }
-}
-
-pub fn span(range: HostRange) -> Range<usize> {
-    range.start.0..range.end().0
-}
-
-pub fn span_of(access: &Access) -> Range<usize> {
-    access.addr as usize..access.addr.saturating_add(access.len) as usize
-}
-
-pub fn whole_pages(range: &Range<usize>) -> Range<usize> {
-    if range.is_empty() { 0..0 } else { span(HostAddr(range.start).span(range.len()).whole_pages()) }
-}
-
-pub fn pages(range: &Range<usize>) -> impl Iterator<Item = usize> + use<> {
-    whole_pages(range).step_by(PAGE)
-}
-
-pub fn common(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
-    one.start.max(other.start)..one.end.min(other.end)
 }
 
 fn may_be_pointer(word: u64) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use map::{DeviceAddr, EntryOrigin, HostRange, Model, Site};
 
-use crate::host::frames::LiveFrame;
+use crate::frames::LiveFrame;
 
 /// Released blocks are remembered until there are this many.
 const MOST_RELEASED: usize = 10_000;

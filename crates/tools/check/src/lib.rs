@@ -9,18 +9,15 @@ mod allocator;
 mod area;
 mod blocks;
 mod checker;
-mod device;
-mod findings;
-mod follow;
+mod frames;
 pub mod hooks;
-mod host;
 mod log;
 mod model;
 mod objects;
-mod ordering;
+mod protection;
+mod ranges;
 mod shadow;
 mod signal_lock;
-mod string_routines;
 mod watch;
 
 use std::ops::Range;
@@ -30,9 +27,10 @@ use events::{Event, Needs, Origin, Tool, Touch, Verdict};
 use map::Note;
 
 pub use allocator::{Allocator, is_wanted};
+use checker::device;
+pub use checker::host::traps::{after_fork_in_child, after_fork_in_parent, before_fork};
+use checker::host::{self, allocations};
 use checker::{CHECKER, Checker};
-use host::allocations;
-pub use host::traps::{after_fork_in_child, after_fork_in_parent, before_fork};
 
 /// Subscribes, if the environment asks for it.
 pub fn start(is_in_parallel: fn() -> bool) {

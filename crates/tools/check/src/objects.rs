@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use map::HostAddr;
 use sys::loaded::{self, Object};
 
-use crate::area::span;
 use crate::checker::CHECKER;
-use crate::host::{Code, allocations, library_calls};
-use crate::{hooks, string_routines};
+use crate::checker::host::{Code, allocations, library_calls};
+use crate::hooks::{self, string_routines};
+use crate::ranges::span;
 
 /// It takes the loader's lock, so the checker must not be locked. `has_device` says that the runtime has made its own
 /// changes to the imports, which these must come after.

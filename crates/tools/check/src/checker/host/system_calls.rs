@@ -15,8 +15,8 @@ use sys::raw::Action;
 use sys::signals::{self, Handler, Registers};
 use sys::{Access, PAGE, raw};
 
-use super::protection::ALL_MEMORY;
 use crate::checker::{CHECKER, Checker};
+use crate::protection::ALL_MEMORY;
 
 const SPARE_STACK_BYTES: usize = 512 << 10;
 /// The first three serve to watch pages, and the rest to report a crash.

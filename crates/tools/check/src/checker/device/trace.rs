@@ -7,12 +7,11 @@ use map::Site;
 use rangemap::RangeSet;
 use sys::{Access, PAGE};
 
-use crate::area::{pages, span_of, whole_pages};
 use crate::checker::Checker;
-use crate::host::protection::{insert, parts};
 use crate::model::Side::Device;
 use crate::model::flag::{NOT_READ, NOT_WRITTEN, WRITTEN};
 use crate::model::order::{TimelineId, Use};
+use crate::ranges::{insert, pages, parts, span_of, whole_pages};
 
 /// Of large data whose accesses are slow to see, this many pages are traced, and the last.
 const SAMPLE_PAGES: usize = 16;

@@ -7,7 +7,7 @@ use map::HostAddr;
 use sys::imports;
 use sys::loaded::Object;
 
-use crate::hooks::{access, access_range};
+use super::{access, access_range};
 
 const ANY: usize = usize::MAX;
 

@@ -11,7 +11,7 @@ use map::{HostAddr, HostRange};
 use rangemap::RangeSet;
 use sys::{PAGE, raw};
 
-use crate::area::{common, pages, span, whole_pages};
+use crate::ranges::{pages, parts, span, whole_pages};
 use crate::shadow::Masks;
 
 pub const ALL_MEMORY: Range<usize> = 0..usize::MAX - PAGE;
@@ -42,15 +42,6 @@ pub struct Protection {
     /// The threads that are inside the runtime, each with the parts of its stack that the runtime uses.
     inside: BTreeMap<usize, Vec<Range<usize>>>,
     thread_data: RangeSet<usize>,
-}
-
-pub fn insert(set: &mut RangeSet<usize>, range: Range<usize>) {
-    Some(range).filter(|range| !range.is_empty()).into_iter().for_each(|range| set.insert(range));
-}
-
-/// The parts of `range` that are in `set`.
-pub fn parts(set: &RangeSet<usize>, range: &Range<usize>) -> Vec<Range<usize>> {
-    set.overlapping(range).map(|part| common(part, range)).filter(|part| !part.is_empty()).collect()
 }
 
 /// # Safety

@@ -7,15 +7,16 @@ use map::{DeviceAddr, EntryOrigin, HostAddr, HostRange, Note, Step};
 
 use report::live;
 
-use crate::area::{Area, AreaId, Loss, Place, span};
+use crate::area::{Area, AreaId, Loss, Place};
 use crate::blocks::{BlockInfo, Entry};
 use crate::checker::Checker;
-use crate::device::DeviceWatch;
-use crate::findings::subject_of;
-use crate::host::frames::LiveFrame;
-use crate::host::protection::ALL_MEMORY;
+use crate::checker::device::DeviceWatch;
+use crate::checker::findings::subject_of;
+use crate::frames::LiveFrame;
 use crate::model::Side::{Device, Host};
 use crate::model::order::Use;
+use crate::protection::ALL_MEMORY;
+use crate::ranges::span;
 
 /// The most unmapped areas, and bytes in them, that are remembered. The oldest go first.
 const MOST_UNMAPPED: (usize, usize) = (1024, 4 << 30);

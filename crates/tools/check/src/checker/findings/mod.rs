@@ -14,10 +14,10 @@ pub use self::draft::{Draft, subject_of};
 use crate::area::{AreaId, Loss, Story};
 use crate::blocks::BlockInfo;
 use crate::checker::Checker;
+use crate::checker::ordering::Work;
 use crate::model::Side::{self, Device, Host};
 use crate::model::history::Problem;
 use crate::model::order::{Earlier, Owner, Space, Use};
-use crate::ordering::Work;
 
 const UNMAP: [&str; 2] = ["`{#}target exit data map(release: {item})`", "`{#}exit data delete({item})`"];
 
@@ -228,7 +228,7 @@ impl Checker {
             let message = "this maps a local variable, whose function returns with it still mapped. Other data now lies at its address";
             let [openmp, openacc] = UNMAP.map(|directive| format!("unmap it before the return, with {directive}"));
             let mut draft = Draft::at(Kind::Leak, message, block.mapped_at).help(openmp, openacc);
-            let range = crate::area::span(block.host());
+            let range = crate::ranges::span(block.host());
             draft.model = Some(block.model);
             self.report(draft);
             self.areas.find(None, &range).into_iter().for_each(|id| _ = self.remove_area(id));

@@ -3,7 +3,7 @@
 use map::HostAddr;
 use sys::host_memory::own_stack;
 
-use super::protection::Protection;
+use crate::protection::Protection;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LiveFrame {

@@ -16,13 +16,12 @@ use rangemap::RangeSet;
 use sys::{Access, PAGE};
 
 pub use self::trace::Trace;
-use crate::area::{common, pages, span_of, whole_pages};
+use crate::checker::host::Code;
 use crate::checker::{Checker, Suspect};
-use crate::host::Code;
-use crate::host::protection::insert;
 use crate::model::Side::Device;
 use crate::model::flag::{AWAITS_READ, AWAITS_WRITE, OUTSIDE, SUSPECT, TRACED, UNWRITTEN, WRITTEN};
 use crate::model::history::SHORTEST_UNWRITTEN;
+use crate::ranges::{common, insert, pages, span_of, whole_pages};
 use crate::shadow::{Masks, Outcome, Shadow};
 
 /// With more on the device than this, a region is too large to slow down by running it on one thread.

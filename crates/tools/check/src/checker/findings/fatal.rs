@@ -8,9 +8,9 @@ use report::findings::Kind;
 use sys::PAGE;
 
 use super::{Draft, out_of_bounds};
-use crate::area::span;
 use crate::blocks::BlockInfo;
 use crate::checker::Checker;
+use crate::ranges::span;
 
 /// A fault further than this from every block has nothing to do with any.
 const FURTHEST_OVERRUN: u64 = 1 << 30;

@@ -1,5 +1,11 @@
 //! The checker's state, the lock around it, and what the host's side and the devices' have in common.
 
+pub mod device;
+mod findings;
+mod follow;
+pub mod host;
+mod ordering;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -7,19 +13,20 @@ use map::{HostAddr, Model, Site};
 use rangemap::RangeMap;
 use sys::{PAGE, raw};
 
-use crate::area::{Area, AreaId, Areas, common};
+use self::device::DeviceWatch;
+use self::findings::Draft;
+use self::host::{Code, HostWatch};
+use self::ordering::{Ordering, Work};
+use crate::area::{Area, AreaId, Areas};
 use crate::blocks::Blocks;
-use crate::device::DeviceWatch;
-use crate::findings::Draft;
 use crate::hooks::{self, Listener};
-use crate::host::protection::{Protection, open_own_memory};
-use crate::host::{Code, HostWatch};
 use crate::log::Log;
 use crate::model::Side::{self, Device, Host};
 use crate::model::budget::{Account, Budget};
 use crate::model::flag::{AWAITS_READ, AWAITS_WRITE, STALE};
 use crate::model::order::{Earlier, Order, Space, Use};
-use crate::ordering::{Ordering, Work};
+use crate::protection::{Protection, open_own_memory};
+use crate::ranges::common;
 use crate::shadow::Masks;
 use crate::signal_lock::SignalLock;
 use crate::watch::Watch;

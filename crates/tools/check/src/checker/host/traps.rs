@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use sys::signals::Registers;
 use sys::{PAGE, raw};
 
-use super::protection::{self, ALL_MEMORY};
 use super::system_calls::{self, spare_stack};
 use super::{Code, Resume, allocations};
 use crate::checker::{CHECKER, Checker};
+use crate::protection::{self, ALL_MEMORY};
 use crate::signal_lock::Guard;
 
 // One instruction is stepped at a time, by the thread that holds the lock. Only that thread uses these.

@@ -1,5 +1,7 @@
 //! What code that was built with `ferry flags --check` calls before each access, on the host and in the twin.
 
+pub mod string_routines;
+
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -33,7 +35,7 @@ pub unsafe fn install(shadow: usize, listener: Listener) {
 pub unsafe fn install_in_twin(shadow: usize, report: fn(Access)) {
     // SAFETY: the caller's promise.
     unsafe { install(shadow, Listener { examine: |_| false, report }) };
-    loaded::objects().iter().filter(|object| has_hooks(object)).for_each(crate::string_routines::intercept_in);
+    loaded::objects().iter().filter(|object| has_hooks(object)).for_each(string_routines::intercept_in);
 }
 
 pub fn shadow() -> Option<Shadow> {

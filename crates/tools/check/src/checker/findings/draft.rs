@@ -8,10 +8,10 @@ use report::findings::{Data, Finding, Kind, Related, Severity, SourceLocation};
 use report::live::{self, Answer, Subject, place_of};
 use sys::source;
 
-use crate::area::span;
 use crate::blocks::BlockInfo;
 use crate::checker::Checker;
-use crate::host::allocations;
+use crate::checker::host::allocations;
+use crate::ranges::span;
 
 /// For which names it holds, and its text for OpenMP and for OpenACC.
 type Help = (fn(&str) -> bool, [String; 2]);

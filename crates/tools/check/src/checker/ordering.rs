@@ -8,11 +8,11 @@ use map::{HostRange, Site};
 use sys::host_memory::own_stack;
 use sys::raw::thread_pointer;
 
-use crate::area::{common, span};
 use crate::checker::Checker;
-use crate::host::frames::LiveFrame;
+use crate::frames::LiveFrame;
 use crate::model::Side::Device;
 use crate::model::order::{Owner, Space, TimelineId, Use};
+use crate::ranges::{common, span};
 
 /// Tracing is slow, so a directive's later kernels are traced only if work that is not ordered with it names its data.
 const FIRST_TRACES: u32 = 2;

@@ -4,9 +4,7 @@
 //! flags is opened. One with flags gets a mask if the code has hooks, and is otherwise single-stepped, within the budget.
 
 pub mod allocations;
-pub mod frames;
 pub mod library_calls;
-pub mod protection;
 mod system_calls;
 pub mod traps;
 
@@ -18,12 +16,13 @@ use map::HostAddr;
 use rangemap::RangeSet;
 use sys::{Access, PAGE, raw};
 
-use self::protection::{ALL_MEMORY, insert, parts};
-use crate::area::{AreaId, common, pages, span, span_of, whole_pages};
+use crate::area::AreaId;
 use crate::checker::{Checker, Suspect};
 use crate::model::Side::{Device, Host};
 use crate::model::flag::WRITTEN;
 use crate::model::order::Use;
+use crate::protection::ALL_MEMORY;
+use crate::ranges::{common, insert, pages, parts, span, span_of, whole_pages};
 
 /// A page that the host has used is examined right after this many kernels, which costs less than a trap.
 const HOT_LAUNCHES: u8 = 16;
