@@ -108,6 +108,10 @@ static void long_runs_of_tasks_take_little_memory(void) {
     for (long i = 0; i < MANY; i++) {
 #pragma omp task depend(inout : ordered)
       CHECK(ordered++ == i);
+      /* Unfinished tasks pile up while the thread that has the first of them is off its core. */
+      if (i % 10000 == 0) {
+#pragma omp taskwait depend(in : ordered)
+      }
     }
   }
   CHECK(ordered == MANY && status_field("VmHWM:") - before < 100 * 1024);

@@ -142,7 +142,7 @@ fn each_kind_of_waste_gets_its_own_advice() {
         ("implicit-table", DataRegion, SentAgain, 2, Some("#pragma omp target data map(to: table)"), "sum"),
         ("idle-updates", DoNotSend, SentAgain, 10, None, "update to"),
         ("overwritten", DoNotSend, Overwritten, 1, Some("map(alloc: a[0:1000])"), "data map(to"),
-        ("only-read", DoNotFetch, FetchedUnchanged, 1, Some("map(to: x[0:N])"), "reduction"),
+        ("only-read", DoNotFetch, FetchedUnchanged, 1, Some("map(to: a[0:1000])"), "reduction"),
         ("scratch", AllocateOnce, AllocatedAgain, 9, None, "omp_target_alloc"),
     ] {
         let profile = profile(&patterns(), pattern);
