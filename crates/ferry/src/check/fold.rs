@@ -14,6 +14,10 @@ fn is_repeat(first: &Finding, later: &Finding) -> bool {
             Kind::FreedWhileMapped if let Some((one, other)) = mapped_at(first).zip(mapped_at(later)) => {
                 one.spot() == other.spot()
             }
+            // A constant that is passed to a routine is copied back by each of its regions.
+            Kind::ReadOnly if first.variable.is_some() && first.variable == later.variable => {
+                first.place.file == later.place.file
+            }
             _ => is_same_place && !is_other_data,
         }
 }
