@@ -51,12 +51,16 @@ impl<T: Copy> Vertex<T> {
     }
 
     /// Makes this vertex wait for `predecessors`. Returns true if all have completed; otherwise the last one's
-    /// `complete` reports it.
+    /// `complete` reports it. If some had completed already, `on_missed` runs before the vertex can become ready.
     ///
     /// # Safety
     /// The vertex and the edges stay in place until it is ready, and the edges have no other use until then.
     #[inline]
-    pub unsafe fn follow<'a>(&self, predecessors: impl ExactSizeIterator<Item = (&'a Self, &'a Edge<T>)>) -> bool
+    pub unsafe fn follow<'a>(
+        &self,
+        predecessors: impl ExactSizeIterator<Item = (&'a Self, &'a Edge<T>)>,
+        on_missed: impl FnOnce(),
+    ) -> bool
     where
         T: 'a,
     {
@@ -71,7 +75,11 @@ impl<T: Copy> Vertex<T> {
             linked |= pushed.is_ok();
             missed += u32::from(pushed.is_err());
         }
-        if missed == 0 { !linked } else { self.blockers.fetch_sub(missed, AcqRel) == missed }
+        if missed == 0 {
+            return !linked;
+        }
+        on_missed();
+        self.blockers.fetch_sub(missed, AcqRel) == missed
     }
 
     /// Calls `unblock` for each successor before letting go of it, and `ready` for those that waited for no other.

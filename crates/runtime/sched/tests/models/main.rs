@@ -238,7 +238,7 @@ fn a_successor_starts_once_and_after_all_its_predecessors() {
             let mut starts = 0;
             if number == 0 {
                 // SAFETY: the model's state outlives its threads.
-                starts += u32::from(unsafe { vertices[0].follow(vertices[1..].iter().zip(edges)) });
+                starts += u32::from(unsafe { vertices[0].follow(vertices[1..].iter().zip(edges), || {}) });
             } else {
                 ran[number - 1].set(true);
                 vertices[number].complete(|_| {}, |_| starts += 1);

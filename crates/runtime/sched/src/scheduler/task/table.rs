@@ -80,14 +80,15 @@ impl Node {
         if edges.len() < predecessors.len() {
             edges.resize_with(predecessors.len(), Edge::default);
         }
+        // One that has completed just now gets no edge, and a sanitizer must hear that it comes first too.
+        let on_missed = || {
+            if sanitizer::tracks_heap() {
+                predecessors.iter().for_each(|other| _ = other.is_complete());
+                sanitizer::release(&self.vertex);
+            }
+        };
         // SAFETY: the table reuses a node and its edges only after it has completed.
-        let is_ready = unsafe { self.vertex.follow(predecessors.iter().map(|other| &other.vertex).zip(edges.iter())) };
-        if sanitizer::tracks_heap() {
-            // One that completed just now, without an edge, is ordered before the node too.
-            predecessors.iter().for_each(|other| _ = other.is_complete());
-            sanitizer::release(&self.vertex);
-        }
-        is_ready
+        unsafe { self.vertex.follow(predecessors.iter().map(|other| &other.vertex).zip(edges.iter()), on_missed) }
     }
 
     /// If it is, whatever the parent creates from now on follows it without an edge.
