@@ -73,7 +73,7 @@ pub fn profile(gcc: &Toolchain, rounds: usize) -> Result<()> {
     println!("\n`ferry profile` beside `ferry run`, on the twin, from the command's start to its end");
     for (file, model, _) in EXAMPLES {
         let program = build(gcc, &format!("examples/{file}"), model)?;
-        let seconds = |words| cost(&ferry, words, &program, "").map(|[seconds, _]| seconds);
+        let seconds = |words| cost(&ferry, &format!("{words} --device twin"), &program, "").map(|[seconds, _]| seconds);
         let (mut ratios, mut plain) = (PROFILE_TARGETS.map(|_| Vec::new()), Vec::new());
         for _ in 0..rounds {
             // Each is compared with the mean of its two neighbours, which cancels a drift in the machine's speed.
@@ -96,7 +96,8 @@ pub fn profile(gcc: &Toolchain, rounds: usize) -> Result<()> {
     let (program, page) = (build(gcc, "tests/profile/waste.c", "-fopenmp")?, "--html /dev/null");
     let everything = format!("profile {page} --trace /dev/zero --events {}", 2 * LONG_RUN_LAUNCHES);
     for words in ["run", "profile", &format!("profile {page}"), &everything] {
-        let [seconds, mebibytes] = cost(&ferry, words, &program, &format!("launches {LONG_RUN_LAUNCHES}"))?;
+        let [seconds, mebibytes] =
+            cost(&ferry, &format!("{words} --device twin"), &program, &format!("launches {LONG_RUN_LAUNCHES}"))?;
         let megabytes = mebibytes * 1.048576;
         println!(
             "  {words:<66}{} s, {} MB, target {}",
