@@ -16,13 +16,14 @@ use testkit::{Build, Language, Outcome, RunWithin, Toolchain, repository};
 
 const LIMIT: Duration = Duration::from_secs(120);
 
-fn build(source: &Path, flags: &[&str]) -> PathBuf {
+fn try_build(source: &Path, flags: &[&str]) -> anyhow::Result<PathBuf> {
     let text = std::fs::read_to_string(source).unwrap();
     let model = if text.contains("pragma acc") || text.contains("!$acc") { "-fopenacc" } else { "-fopenmp" };
-    Build::new(&Toolchain::find().unwrap(), source)
-        .flags(flags.iter().copied().chain([model, "-lm"]))
-        .program()
-        .unwrap()
+    Build::new(&Toolchain::find().unwrap(), source).flags(flags.iter().copied().chain([model, "-lm"])).program()
+}
+
+fn build(source: &Path, flags: &[&str]) -> PathBuf {
+    try_build(source, flags).unwrap()
 }
 
 fn check(program: &Path, options: &[&str]) -> (Outcome, Report) {

@@ -53,12 +53,6 @@ fn mutants(text: &str) -> Vec<(String, String)> {
     all
 }
 
-fn program(name: &str, text: &str, flags: &[&str]) -> Option<PathBuf> {
-    let model = if name.ends_with("f90") { "-fopenacc" } else { "-fopenmp" };
-    let (gcc, flags) = (Toolchain::find().unwrap(), flags.iter().copied().chain([model, "-lm"]));
-    Build::new(&gcc, saved(name, text)).flags(flags).program().ok()
-}
-
 #[test]
 fn every_mutant_whose_result_changes_gets_an_error() {
     let choice = std::env::var("MUTANTS").unwrap_or("1".into());
@@ -66,7 +60,7 @@ fn every_mutant_whose_result_changes_gets_an_error() {
     let (hooked, mut all) = (with_hooks(&plain), Vec::new());
     for name in EXAMPLES {
         let text = std::fs::read_to_string(repository().join("examples").join(name)).unwrap();
-        let (outcome, report) = check(&program(name, &text, &hooked).unwrap(), &["--require-complete"]);
+        let (outcome, report) = check(&build(&saved(name, &text), &hooked), &["--require-complete"]);
         assert!(outcome.succeeded() && report.findings.is_empty(), "{name}: {outcome}");
         all.extend(mutants(&text).into_iter().enumerate().map(|(index, it)| (format!("{index}-{name}"), it)));
     }
@@ -80,14 +74,15 @@ fn every_mutant_whose_result_changes_gets_an_error() {
     let (mut changed, mut missed) = (0, Vec::new());
     for (name, (what, text)) in all {
         // Some are no longer valid, as a directive without its only clause.
-        let Some(built) = program(&name, &text, &plain) else { continue };
+        let source = saved(&name, &text);
+        let Ok(built) = try_build(&source, &plain) else { continue };
         // Each example checks its own result. A mutant may never end, so its error is taken from what is shown.
         let run = |verb, program, seconds| {
             let mut ferry = Command::new(env!("CARGO_BIN_EXE_ferry"));
             ferry.args([verb, "--device", "twin"]).arg(program).run_within(Duration::from_secs(seconds)).unwrap()
         };
         let has_changed = !run("run", built, 10).succeeded();
-        let outcome = run("check", program(&name, &text, &hooked).unwrap(), if has_changed { 20 } else { 120 });
+        let outcome = run("check", build(&source, &hooked), if has_changed { 20 } else { 120 });
         let kind = outcome.stderr.lines().find_map(|line| Some(line.strip_prefix("error[")?.split_once(']')?.0));
         println!("{name}: {}, {kind:?}, {what}", if has_changed { "changed" } else { "the same" });
         if has_changed || !outcome.stdout.contains(": ok") {

@@ -10,12 +10,16 @@ pub fn span(range: HostRange) -> Range<usize> {
     range.start.0..range.end().0
 }
 
+pub fn host_range(range: &Range<usize>) -> HostRange {
+    HostAddr(range.start).span(range.len())
+}
+
 pub fn span_of(access: &Access) -> Range<usize> {
     access.addr as usize..access.addr.saturating_add(access.len) as usize
 }
 
 pub fn whole_pages(range: &Range<usize>) -> Range<usize> {
-    if range.is_empty() { 0..0 } else { span(HostAddr(range.start).span(range.len()).whole_pages()) }
+    if range.is_empty() { 0..0 } else { span(host_range(range).whole_pages()) }
 }
 
 pub fn pages(range: &Range<usize>) -> impl Iterator<Item = usize> + use<> {

@@ -16,7 +16,7 @@ use crate::frames::LiveFrame;
 use crate::model::Side::{Device, Host};
 use crate::model::order::Use;
 use crate::protection::ALL_MEMORY;
-use crate::ranges::span;
+use crate::ranges::{host_range, span};
 
 /// The most unmapped areas, and bytes in them, that are remembered. The oldest go first.
 const MOST_UNMAPPED: (usize, usize) = (1024, 4 << 30);
@@ -368,7 +368,7 @@ impl Checker {
         if range.is_empty() {
             return;
         }
-        let block = self.blocks.mapped_in(HostAddr(range.start).span(range.len()));
+        let block = self.blocks.mapped_in(host_range(range));
         if let Some(block) = block.filter(|block| !block.is_reported && range.contains(&block.host().start.0)) {
             block.is_reported = true;
             let block = *block;

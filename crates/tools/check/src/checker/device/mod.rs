@@ -154,7 +154,7 @@ impl Checker {
         let red_zone = (area.account.0, !area.account.1 - 1);
         if area.is_guarded
             && used < PAGE
-            && (watch.masks.is_some() || area.is_exact || is_new && self.budget.is_young(red_zone))
+            && (watch.has_masks() || area.is_exact || is_new && self.budget.is_young(red_zone))
         {
             let new = || Suspect { account: red_zone, is_close: true, most_steps, ..Suspect::for_area(area) };
             let mask = &mut suspect.get_or_insert_with(new).mask;
@@ -198,7 +198,7 @@ impl Checker {
 
     /// Watches the suspect pages of one area, or as many of them as the budget allows.
     fn watch_pages(&mut self, device: usize, mut suspects: Vec<(usize, Suspect)>) {
-        let (count, has_masks) = (suspects.len(), self.devices[&device].masks.is_some());
+        let (count, has_masks) = (suspects.len(), self.devices[&device].has_masks());
         for (index, (page, suspect)) in suspects.iter_mut().enumerate() {
             suspect.is_close |= count <= FEW_PAGES && suspect.area.is_some();
             let affordable = self.budget.allowance(suspect.account) as usize / Suspect::STEPS_IN_A_SWEEP as usize;
@@ -237,7 +237,7 @@ impl Checker {
                 self.open_device(device, page);
                 continue;
             };
-            if self.devices[&device].masks.is_some() || group.0.replace(suspect.account) != Some(suspect.account) {
+            if self.devices[&device].has_masks() || group.0.replace(suspect.account) != Some(suspect.account) {
                 self.watch_pages(device, std::mem::take(&mut group.1));
             }
             group.1.push((page, suspect));
@@ -254,7 +254,7 @@ impl Checker {
             let mapped = self.areas.iter().map(|area| area.place.range(Device).len());
             self.launches <= EARLY_LAUNCHES && mapped.sum::<usize>() <= MOST_BYTES_FOR_ONE_THREAD
         };
-        let needs_steps = watch.masks.is_none() && !watch.watched.is_empty();
+        let needs_steps = !watch.has_masks() && !watch.watched.is_empty();
         let is_exact = || self.areas.iter().any(|area| area.is_exact);
         watch
             .inspector

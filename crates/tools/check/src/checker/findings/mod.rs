@@ -6,7 +6,7 @@ mod fatal;
 use std::ops::Range;
 
 use events::{Frame, Origin};
-use map::{DeviceAddr, HostAddr, HostRange, Site};
+use map::{DeviceAddr, HostRange, Site};
 use report::findings::Kind;
 use sys::Access;
 
@@ -18,12 +18,9 @@ use crate::checker::ordering::Work;
 use crate::model::Side::{self, Device, Host};
 use crate::model::history::Problem;
 use crate::model::order::{Earlier, Owner, Space, Use};
+use crate::ranges::host_range;
 
 const UNMAP: [&str; 2] = ["`{#}target exit data map(release: {item})`", "`{#}exit data delete({item})`"];
-
-fn host_range(range: &Range<usize>) -> HostRange {
-    HostAddr(range.start).span(range.len())
-}
 
 fn verb(kind: Use) -> &'static str {
     if kind == Use::Read { "read" } else { "write" }
