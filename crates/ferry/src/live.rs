@@ -13,12 +13,21 @@ use anyhow::{Context, Result, ensure};
 use report::live::{Request, VARIABLE};
 use rustix::net::{Shutdown, shutdown, sockopt};
 
+use crate::check::diagnose::Sources;
 use crate::child;
 use crate::locations::Locations;
 use crate::names::Names;
 
 /// A process that has been stopped in mid-request must not hold the others up for good.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// What has been read for earlier answers.
+#[derive(Default)]
+struct Knowledge {
+    names: Names,
+    places: Locations,
+    sources: Sources,
+}
 
 /// As [`child::run`]. `show` is called when the log has a new error.
 pub fn run(mut command: Command, name: &OsStr, mut show: impl FnMut() + Send) -> Result<ExitStatus> {
@@ -28,9 +37,9 @@ pub fn run(mut command: Command, name: &OsStr, mut show: impl FnMut() + Send) ->
     command.env(VARIABLE, address);
     std::thread::scope(|scope| {
         std::thread::Builder::new().spawn_scoped(scope, || {
-            let (mut names, mut places) = Default::default();
+            let mut knowledge = Knowledge::default();
             // A request that fails goes without an answer, and so its data without a name.
-            listener.incoming().map_while(Result::ok).for_each(|it| _ = serve(&it, &mut names, &mut places, &mut show));
+            listener.incoming().map_while(Result::ok).for_each(|it| _ = serve(&it, &mut knowledge, &mut show));
             // Whoever asks from now on must be refused, and not kept waiting.
             shutdown(&listener, Shutdown::Both)
         })?;
@@ -40,7 +49,7 @@ pub fn run(mut command: Command, name: &OsStr, mut show: impl FnMut() + Send) ->
     })
 }
 
-fn serve(stream: &UnixStream, names: &mut Names, places: &mut Locations, show: &mut impl FnMut()) -> Result<()> {
+fn serve(stream: &UnixStream, Knowledge { names, places, sources }: &mut Knowledge, show: &mut impl FnMut()) -> Result<()> {
     // Any user can connect to an abstract address.
     let peer = sockopt::socket_peercred(stream)?;
     ensure!(peer.uid == rustix::process::geteuid(), "another user's process");
@@ -49,6 +58,7 @@ fn serve(stream: &UnixStream, names: &mut Names, places: &mut Locations, show: &
     BufReader::new(stream).read_line(&mut line)?;
     match serde_json::from_str(&line)? {
         Request::Show => show(),
+        Request::Diagnose(case) => serde_json::to_writer(stream, &sources.diagnose(&case, places))?,
         Request::Name(question) => {
             // The process's own entry is empty once its main thread has ended.
             let threads = std::fs::read_dir(format!("/proc/{}/task", peer.pid.as_raw_pid()))?;

@@ -13,6 +13,7 @@ mod loader;
 mod locations;
 mod merge;
 mod names;
+mod outline;
 mod output;
 mod profile;
 mod program;

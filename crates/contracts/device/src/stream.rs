@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ffi::c_void;
 use std::time::Instant;
 
-use events::{Direction, Touch, Verdict};
+use events::{Direction, Hazard, Touch, Verdict};
 use map::{DeviceAddr, HostAddr, HostRange};
 
 use crate::Result;
@@ -173,4 +173,5 @@ pub trait Host: Sync {
     /// Gives pooled memory back to the device, because the stream's own allocation has failed.
     fn trim(&self);
     fn touch(&self, touch: Touch) -> Verdict;
+    fn tell(&self, hazard: &Hazard);
 }

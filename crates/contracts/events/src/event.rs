@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use map::{DeviceAddr, HostAddr, HostRange, Model, Note, Site, Step};
 
-use crate::{DeviceView, Failure, openacc};
+use crate::{DeviceView, Failure, Hazard, openacc};
 
 /// The construct that an event belongs to.
 #[derive(Clone, Copy)]
@@ -81,6 +81,11 @@ pub enum Event<'a> {
         sent_len: usize,
         private_len: usize,
         phase: Phase,
+    },
+    /// A kernel has just ended. This may come from any thread, and needs [`crate::Needs::RACES`].
+    Hazard {
+        origin: Origin,
+        hazard: &'a Hazard,
     },
     Reverse {
         origin: Origin,

@@ -7,6 +7,7 @@
 mod boundary;
 mod event;
 mod failure;
+mod hazard;
 pub mod openacc;
 mod tools;
 mod view;
@@ -14,5 +15,6 @@ mod view;
 pub use boundary::Boundary;
 pub use event::{Direction, Event, Origin, Payload, Phase, Transfer, Work};
 pub use failure::{Cause, Failure, Frame};
+pub use hazard::{AccessKind, Accessor, Hazard, Problem};
 pub use tools::{Needs, Tool, announce, emit, is_observed, needs, subscribe, touch};
 pub use view::{DeviceView, Filter, Inspect, LineCounts, Offsets, Sight, Touch, Verdict};

@@ -28,6 +28,8 @@ bitflags::bitflags! {
         const LINE_COUNTS = 1 << 7;
         /// A device even if it has an [`Event::Caveat`], since the host would leave the tool nothing to see.
         const ANY_DEVICE = 1 << 8;
+        /// A device that can looks for races, under [`Needs::GUARD_PAGES`]. It starts more teams and gangs for that.
+        const RACES = 1 << 9;
     }
 }
 

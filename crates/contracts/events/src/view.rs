@@ -36,6 +36,10 @@ pub trait Inspect: Send + Sync {
     /// Starts or stops the reports of accesses to these pages, from the next launch or report on.
     fn watch(&self, first_page: DeviceAddr, len: usize, is_on: bool);
     fn sight(&self) -> Sight;
+    /// Whether it tells of a kernel's [`crate::Hazard`]s.
+    fn finds_races(&self) -> bool {
+        false
+    }
     /// For a device that sees every access, so that it can leave out the reports that would tell nothing.
     fn set_filter(&self, _filter: Filter) {}
     /// For a device that runs host-compiled code with the checker's hooks. Gives fresh memory, which the device shares,

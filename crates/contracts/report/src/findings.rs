@@ -30,6 +30,8 @@ pub enum Kind {
     FreedWhileMapped,
     Leak,
     ReadOnly,
+    Race,
+    Mismatch,
     Crash,
 }
 
@@ -155,6 +157,8 @@ pub struct Summary {
     pub has_blind_spot: bool,
     /// Whether the program was built with `ferry flags --check`.
     pub has_hooks: bool,
+    /// Whether a region ran where races were not looked for.
+    pub lacks_race_check: bool,
     /// The names in `--watch` that some data had.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub watched: Vec<String>,
@@ -188,6 +192,7 @@ impl Summary {
         *self = std::mem::take(self).with_counts(std::array::from_fn(|index| own[index].saturating_add(more[index])));
         self.has_blind_spot |= other.has_blind_spot;
         self.has_hooks |= other.has_hooks;
+        self.lacks_race_check |= other.lacks_race_check;
         for (own, more) in [(&mut self.limits, other.limits), (&mut self.watched, other.watched)] {
             own.extend(more);
             own.sort();

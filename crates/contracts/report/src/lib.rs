@@ -4,6 +4,7 @@ pub mod findings;
 pub mod job;
 pub mod journal;
 pub mod live;
+pub mod log;
 pub mod path;
 pub mod profile;
 pub mod survey;

@@ -26,6 +26,7 @@ static ADDRESS: LazyLock<Option<SocketAddr>> =
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Name(Box<Question>),
+    Diagnose(Box<Case>),
     /// The log has a new error.
     Show,
 }
@@ -70,6 +71,56 @@ pub struct Answer {
     /// The section as an item of a clause, where the source could have one.
     pub item: Option<String>,
     pub is_fortran: bool,
+}
+
+/// Who races.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Between {
+    Lanes,
+    Threads,
+    Teams,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Symptom {
+    /// The region has run, and its source may show what its accesses cannot.
+    None,
+    Unset,
+    SameValue,
+    Race {
+        between: Between,
+        /// Several threads write the data at the first access's line.
+        has_writers: bool,
+        /// The first access is atomic. The second is a load, which in PTX may be an atomic one too.
+        is_read_beside_atomic: bool,
+    },
+}
+
+/// What a kernel has done, for the source to explain.
+#[derive(Serialize, Deserialize)]
+pub struct Case {
+    pub symptom: Symptom,
+    pub region: SourceLocation,
+    /// The write first. Each has whether its line is its own, and not that of the code before it.
+    pub accesses: Vec<(SourceLocation, bool)>,
+    /// From the host's debug information, for mapped data.
+    pub name: Option<String>,
+    /// An atomic store to a variable of the image is a plain one in PTX.
+    pub is_static: bool,
+    pub is_openacc: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Diagnosis {
+    pub name: Option<String>,
+    /// Where the source tells the place better than the code does.
+    pub line: Option<(String, u32)>,
+    pub help: String,
+}
+
+/// None if the source shows that all is well, or the command is not there.
+pub fn diagnose(case: Case) -> Vec<Diagnosis> {
+    exchange(|| Request::Diagnose(Box::new(case))).unwrap_or_default()
 }
 
 impl Subject {

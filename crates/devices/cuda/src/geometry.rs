@@ -10,8 +10,15 @@ const DEFAULT_THREADS: u32 = 8;
 /// A card hides its memory's latency behind many warps. On a core, each only adds the cost of starting it.
 const TEAMS_PER_CORE: u32 = 1;
 const GANGS_PER_CORE: u32 = 4;
+/// Only iterations that different threads run can be seen to race. An odd number of teams splits a loop at odd places.
+const LEAST_FOR_RACES: u32 = 7;
 /// A vector longer than a warp needs one of a block's 16 barriers for each worker, and the block needs one itself.
 const MOST_WORKERS_WITH_LONG_VECTORS: u32 = 15;
+
+fn on_cores(context: &Context, per_core: u32) -> u32 {
+    let blocks = per_core * context.multiprocessors;
+    if events::needs(events::Needs::RACES) { blocks.max(LEAST_FOR_RACES) | 1 } else { blocks }
+}
 
 /// An OpenMP thread is a warp, and a team a block. No more blocks are started than the card holds at once: each block
 /// needs stacks, and GCC's code runs further teams in turn.
@@ -23,7 +30,7 @@ pub fn teams(context: &Context, kernel: &LoadedKernel, teams: u32, threads: u32)
     }
     let resident =
         (context.registers_per_multiprocessor / (kernel.registers * WARP * threads)).max(1) * context.multiprocessors;
-    let usual = if context.is_emulated { TEAMS_PER_CORE * context.multiprocessors } else { resident };
+    let usual = if context.is_emulated { on_cores(context, TEAMS_PER_CORE) } else { resident };
     (if teams == 0 { usual } else { teams.min(resident) }, threads)
 }
 
@@ -38,7 +45,7 @@ pub fn gangs(context: &Context, kernel: &LoadedKernel, asked: [u32; 3]) -> Resul
     let most_workers = if vector > WARP { MOST_WORKERS_WITH_LONG_VECTORS } else { u32::MAX };
     let workers = given(1).or(default(1)).unwrap_or((block / vector).clamp(1, most_workers));
     // Twice as many warps as fill the card, which evens out gangs that take different times.
-    let usual = if context.is_emulated { GANGS_PER_CORE * context.multiprocessors } else { 2 * grid * (block / WARP) };
+    let usual = if context.is_emulated { on_cores(context, GANGS_PER_CORE) } else { 2 * grid * (block / WARP) };
     let gangs = given(0).or(default(0)).unwrap_or(usual.max(1));
     if workers.saturating_mul(vector) > kernel.most_threads || workers > most_workers {
         return Err(too_large(kernel, workers, vector, most_workers));

@@ -79,6 +79,7 @@ fn probe(driver: &'static Driver, meet_requirements: fn()) -> std::result::Resul
         }
     }
     driver.ptx().filter(|_| events::needs(events::Needs::LINE_COUNTS)).inspect(|ptx| ptx.begin_counting());
+    driver.ptx().filter(|_| events::needs(events::Needs::RACES)).inspect(|ptx| ptx.begin_finding_races());
     meet_requirements();
     let count = driver.start().map_err(|error| error.failure().message.clone())?;
     if count == 0 {

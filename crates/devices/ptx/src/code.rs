@@ -1,6 +1,7 @@
 //! A decoded function: a flat list of operations on numbered registers.
 
 use crate::arithmetic::{Operation, Scalar};
+use crate::races::Trace;
 use crate::syntax::Type;
 
 pub type Reg = u32;
@@ -120,6 +121,8 @@ pub enum Kind {
     Barrier(Arrival),
     /// `sources[1]` is the number of its counts in the module.
     Count(Counter),
+    /// Appends to the race detector's log: the `Trace` in `detail`, an address and a value.
+    Trace,
     Fence,
     /// Follows each instruction that a spin loop may wait with, and shortens the warp's turn.
     Poll,
@@ -152,6 +155,8 @@ pub struct Origin {
     /// From `.loc`; a line of zero means none.
     pub file: u32,
     pub line: u32,
+    /// A label lies between the `.loc` and here.
+    pub is_inherited: bool,
 }
 
 #[derive(Default)]
@@ -163,6 +168,8 @@ pub struct Code {
     pub registers: u32,
     pub local_size: u64,
     pub local_align: u64,
+    /// The race detector follows its atomic operations.
+    pub synchronises: bool,
 }
 
 impl Code {
@@ -172,6 +179,7 @@ impl Code {
         for (next, op) in (1..).zip(&self.ops) {
             match op.kind {
                 Kind::Compute(_) | Kind::Load(_) | Kind::Store(_) | Kind::Special(_) | Kind::Count(_) => {}
+                Kind::Trace if !Trace(op.detail).is_urgent() => {}
                 Kind::Branch { target, .. } if op.detail != NO_JOIN => starts.extend([next, target, op.detail]),
                 Kind::Branch { target, .. } | Kind::Jump { target } => starts.extend([next, target]),
                 _ => starts.push(next),
@@ -180,6 +188,24 @@ impl Code {
         starts.sort_unstable();
         starts.dedup();
         starts
+    }
+
+    /// Whether an operation loads one piece of a longer copy, such as a struct's, and so may load nothing but padding.
+    pub fn copies_a_piece(&self, op: usize) -> bool {
+        const NEAR: usize = 12;
+        let (ops, origins) = (&self.ops, &self.origins);
+        let near = |range: &mut dyn Iterator<Item = usize>| {
+            range.filter(|&at| !matches!(ops[at].kind, Kind::Trace)).take(NEAR).collect::<Vec<_>>()
+        };
+        let is_copy = |at: usize| {
+            let stores_it =
+                |later: usize| matches!(ops[later].kind, Kind::Store(_)) && { ops[later].sources[1].reg } == ops[at].destination;
+            matches!(ops[at].kind, Kind::Load(_)) && near(&mut (at..ops.len())).into_iter().any(stores_it)
+        };
+        let is_sibling =
+            |at: usize| origins[at].line == origins[op].line && { ops[at].sources[0].reg } == { ops[op].sources[0].reg };
+        let around = || near(&mut (0..op).rev()).into_iter().chain(near(&mut (op + 1..ops.len())));
+        is_copy(op) && around().any(|at| is_sibling(at) && is_copy(at))
     }
 }
 

@@ -9,6 +9,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
+use crate::limits::WARP_SIZE;
+use crate::races::{Accessor, Hazard, Kind, Problem, Sites};
+
 /// The checker's allocator. Its memory is zeroed on request.
 #[repr(C)]
 pub struct Heap {
@@ -17,7 +20,7 @@ pub struct Heap {
 }
 
 /// A source line of device code.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Line {
     pub file: String,
     pub number: u32,
@@ -58,15 +61,50 @@ struct Touch<'a> {
     stack: &'a &'a dyn Fn() -> Vec<Line>,
 }
 
+/// One of the two accesses of a [`Hazard`].
+#[repr(C)]
+struct Side {
+    file: *const u8,
+    file_len: usize,
+    /// Zero for none.
+    line: u32,
+    is_own_line: bool,
+    kind: Kind,
+    block: u64,
+    /// `%tid.y`, and `%tid.x` or else `u32::MAX` for several lanes of one warp.
+    thread: [u32; 2],
+}
+
+#[repr(C)]
+struct Told {
+    problem: Problem,
+    address: u64,
+    sides: [Side; 2],
+}
+
 /// Who hears of one launch's accesses, on any thread.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Observer {
     report: unsafe extern "C" fn(context: usize, touch: &Touch),
+    tell: unsafe extern "C" fn(context: usize, hazard: &Told),
     context: usize,
 }
 
 impl Observer {
+    pub fn tell(self, &Hazard { problem, address, accesses }: &Hazard, sites: &Sites, [width, ..]: [u32; 3]) {
+        let lines = accesses.map(|access| sites.get(access.site));
+        let sides = std::array::from_fn(|index| {
+            let Accessor { kind, block, warp, lane, .. } = accesses[index];
+            let (file, line, is_own_line) = lines[index].as_ref().map_or(("", 0, false), |(it, own)| (&it.file, it.number, *own));
+            let thread = warp * WARP_SIZE as u32 + u32::from(lane.unwrap_or(0));
+            let thread = [thread / width, lane.map_or(u32::MAX, |_| thread % width)];
+            Side { file: file.as_ptr(), file_len: file.len(), line, is_own_line, kind, block, thread }
+        });
+        // SAFETY: the checker keeps its context until the launch has ended.
+        unsafe { (self.tell)(self.context, &Told { problem, address, sides }) }
+    }
+
     pub fn report(self, access: Use, stack: &dyn Fn() -> Vec<Line>) {
         unsafe extern "C" fn describe(touch: &Touch, sink: LineSink) {
             // SAFETY: the checker calls this from within `report`.

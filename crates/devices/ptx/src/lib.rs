@@ -10,6 +10,7 @@
 //! | `jit` | native code for the parts of a function that run often |
 //! | `stream`, `context`, `threads` | the order of work, who runs it, and what a fault does to it |
 //! | `inspect`, `counters` | what a checker and a profiler in the same process may see |
+//! | `races` | the race detector |
 //! | `driver` | the C entry points |
 
 mod arithmetic;
@@ -27,6 +28,7 @@ mod limits;
 mod link;
 mod memory;
 mod module;
+mod races;
 mod stream;
 mod syntax;
 mod threads;

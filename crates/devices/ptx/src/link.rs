@@ -3,8 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use crate::code::Code;
-use crate::decode::{Resolve, decode, find_joins, find_temporaries};
+use crate::decode::{Extras, Resolve, decode, find_joins, find_temporaries};
 use crate::limits::{IMAGE_BYTES, STATIC_SHARED_MEMORY};
+use crate::races::{self, Role};
 use crate::syntax::{Definition, Linkage, Parsed, PtxError, Space, Symbol, Unit};
 
 /// An image is this, a checksum and the units' texts. It has no zero byte but its last, because
@@ -59,6 +60,8 @@ pub struct Program {
     pub(crate) items: Vec<Item>,
     /// For each unit, for each of its symbols.
     targets: Vec<Vec<Target>>,
+    /// The items in shared memory.
+    pub(crate) shared: Vec<usize>,
     /// Where dynamic shared memory starts.
     pub(crate) static_shared_size: u64,
 }
@@ -70,9 +73,9 @@ fn space(symbol: &Symbol) -> Option<Space> {
     }
 }
 
-fn decode_symbol<'a>(unit: &'a Unit, symbol: &'a Symbol, resolve: Resolve<'a>, counts: bool) -> Option<Parsed<Code>> {
+fn decode_symbol<'a>(unit: &'a Unit, symbol: &'a Symbol, resolve: Resolve<'a>, extras: Extras) -> Option<Parsed<Code>> {
     let Definition::Function(function) = &symbol.definition else { return None };
-    Some(decode(unit, &symbol.name, function, function.body?, resolve, counts))
+    Some(decode(unit, &symbol.name, function, function.body?, resolve, extras))
 }
 
 impl Linker {
@@ -90,7 +93,7 @@ impl Linker {
             Some((0, space(&unit.symbols[index])))
         };
         for symbol in &unit.symbols {
-            decode_symbol(&unit, symbol, &mut resolve, false).transpose()?;
+            decode_symbol(&unit, symbol, &mut resolve, Extras::default()).transpose()?;
             if let Definition::Variable(variable) = &symbol.definition
                 && let Some(unknown) = variable.relocations.iter().find(|place| resolve(&place.symbol).is_none())
             {
@@ -147,11 +150,13 @@ impl Program {
     fn new(units: Vec<Unit>) -> Result<Program, String> {
         let exported = strongest_definitions(&units)?;
         let (mut items, mut numbers, mut shared_size) = (Vec::new(), FxHashMap::default(), 0u64);
+        let mut shared = Vec::new();
         let mut add_item = |(unit, symbol): (usize, usize)| {
             let mut offset = 0;
             if let Definition::Variable(variable) = &units[unit].symbols[symbol].definition
                 && variable.space == Space::Shared
             {
+                shared.push(items.len());
                 offset = shared_size.next_multiple_of(variable.align);
                 shared_size = offset + variable.size.unwrap_or(0);
             }
@@ -175,7 +180,7 @@ impl Program {
         if shared_size > STATIC_SHARED_MEMORY {
             return Err(format!("a program has at most {STATIC_SHARED_MEMORY} bytes of shared variables"));
         }
-        Ok(Program { units, items, targets, static_shared_size: shared_size.next_multiple_of(16) })
+        Ok(Program { units, items, targets, shared, static_shared_size: shared_size.next_multiple_of(16) })
     }
 
     pub(crate) fn symbol(&self, item: usize) -> &Symbol {
@@ -201,11 +206,21 @@ impl Program {
         })
     }
 
+    /// An image starts with the program's own unit. Where several have been linked together, the others' have regions.
+    pub(crate) fn role(&self, item: usize) -> Role {
+        let unit = self.items[item].unit;
+        let is_region = |symbol: &Symbol| symbol.name.contains("$_omp_fn$") && symbol.is_defined();
+        if unit == 0 || self.units[unit].symbols.iter().any(is_region) { Role::Program } else { Role::of_library(&self.symbol(item).name) }
+    }
+
     /// Decodes a function for running; `None` for a variable.
-    pub(crate) fn code(&self, item: usize, counts: bool, address_of: impl Fn(Target) -> u64) -> Option<Code> {
+    pub(crate) fn code(&self, item: usize, extras: Extras, address_of: impl Fn(Target) -> u64) -> Option<Code> {
         let mut resolve = |name: &str| self.resolve(item, name).map(|(target, space)| (address_of(target), space));
         let symbol = self.symbol(item);
-        let mut code = decode_symbol(&self.units[self.items[item].unit], symbol, &mut resolve, counts)?.ok()?;
+        let mut code = decode_symbol(&self.units[self.items[item].unit], symbol, &mut resolve, extras)?.ok()?;
+        if extras.role == Some(Role::Program) {
+            races::classify(&mut code);
+        }
         find_joins(&mut code, matches!(&symbol.definition, Definition::Function(function) if function.is_kernel));
         find_temporaries(&mut code);
         Some(code)
@@ -213,7 +228,7 @@ impl Program {
 
     /// Prepares every function as a launch would, and counts their operations.
     pub fn operations(&self) -> usize {
-        (0..self.items.len()).filter_map(|item| self.code(item, false, |_| 0)).map(|code| code.ops.len()).sum()
+        (0..self.items.len()).filter_map(|item| self.code(item, Extras::default(), |_| 0)).map(|code| code.ops.len()).sum()
     }
 }
 

@@ -3,13 +3,15 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use crate::code::{Code, Kind as OpKind, Op, Origin};
+use crate::code::{Code, Origin};
 use crate::counters::{self, Tally};
+use crate::decode::Extras;
 use crate::error::Result;
 use crate::inspect::Line;
 use crate::jit;
 use crate::link::{BUILTINS, Builtin, Program, Target};
 use crate::memory::{self, CODE_START, Kind, Owner, Region};
+use crate::races::{self, Sites};
 use crate::syntax::{Definition, Function, Space};
 
 /// The distance between two functions' addresses.
@@ -24,6 +26,8 @@ pub struct Module {
     linkage: jit::Linkage,
     /// If the module counts.
     tally: Option<Tally>,
+    /// If it is traced for races.
+    sites: Option<Sites>,
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +54,8 @@ impl Module {
         let code = std::iter::repeat_with(OnceLock::new).take(count).collect();
         let linkage = jit::Linkage::new(code_start, STRIDE, count);
         let tally = counters::is_on().then(Tally::default);
-        let mut module = Module { program, code_start, regions: vec![None; count], code, linkage, tally };
+        let sites = races::is_on().then(Sites::default);
+        let mut module = Module { program, code_start, regions: vec![None; count], code, linkage, tally, sites };
         for item in 0..count {
             if let Definition::Variable(variable) = &module.program.symbol(item).definition
                 && variable.space != Space::Shared
@@ -119,7 +124,9 @@ impl Module {
 
     pub fn callee(&self, item: usize) -> Option<Callee<'_>> {
         let decode = || {
-            let mut code = self.program.code(item, self.tally.is_some(), |target| self.address_of(target))?;
+            let extras = Extras { counts: self.tally.is_some(), role: self.sites().map(|_| self.program.role(item)) };
+            let mut code = self.program.code(item, extras, |target| self.address_of(target))?;
+            self.sites.iter().for_each(|sites| sites.number(&mut code, |origin| self.line(item, origin)));
             self.tally.iter().for_each(|tally| tally.number(&mut code, |origin| self.line(item, origin)));
             let compiled = jit::Compiled::new(&code);
             Some((code, compiled))
@@ -130,6 +137,19 @@ impl Module {
 
     pub fn tally(&self) -> Option<&Tally> {
         self.tally.as_ref()
+    }
+
+    pub fn sites(&self) -> Option<&Sites> {
+        self.sites.as_ref()
+    }
+
+    /// The generic addresses of each variable in shared memory, with its name.
+    pub fn shared_variables(&self) -> impl Iterator<Item = (&str, std::ops::Range<u64>)> {
+        self.program.shared.iter().filter_map(|&item| {
+            let (symbol, start) = (self.program.symbol(item), memory::SHARED_WINDOW + self.program.items[item].offset);
+            let Definition::Variable(variable) = &symbol.definition else { return None };
+            Some((&*symbol.name, start..start + variable.size?))
+        })
     }
 
     /// Where GCC's 32 `SimdFlag`s lie in shared memory, if the module counts.
@@ -169,21 +189,8 @@ impl<'a> Callee<'a> {
         }
     }
 
-    /// Whether an operation loads one piece of a longer copy, such as a struct's, and so may load nothing but padding.
     pub fn copies_a_piece(&self, op: usize) -> bool {
-        const NEAR: usize = 12;
-        let (ops, origins) = (&self.code.ops, &self.code.origins);
-        let is_copy = |at: usize| {
-            let stores_it =
-                |later: &Op| matches!(later.kind, OpKind::Store(_)) && { later.sources[1].reg } == ops[at].destination;
-            matches!(ops[at].kind, OpKind::Load(_)) && ops[at..].iter().take(NEAR).any(stores_it)
-        };
-        let is_sibling = |at: usize| {
-            at != op && origins[at].line == origins[op].line && { ops[at].sources[0].reg } == { ops[op].sources[0].reg }
-        };
-        ["memcpy", "memmove"].contains(&&*self.module.program.symbol(self.item).name)
-            || is_copy(op)
-                && (op.saturating_sub(NEAR)..ops.len().min(op + NEAR)).any(|at| is_sibling(at) && is_copy(at))
+        ["memcpy", "memmove"].contains(&&*self.module.program.symbol(self.item).name) || self.code.copies_a_piece(op)
     }
 
     pub fn line(&self, op: usize) -> Option<Line> {

@@ -14,6 +14,11 @@ fn is_repeat(first: &Finding, later: &Finding) -> bool {
             Kind::FreedWhileMapped if let Some((one, other)) = mapped_at(first).zip(mapped_at(later)) => {
                 one.spot() == other.spot()
             }
+            // One clause that is missing makes every write of its variable race.
+            Kind::Race if first.variable.is_some() && first.variable == later.variable => {
+                let region = |finding: &Finding| finding.related.last().map(|it| it.place.clone());
+                is_same_place || region(first).zip(region(later)).is_some_and(|(one, other)| one.spot() == other.spot())
+            }
             // A constant that is passed to a routine is copied back by each of its regions.
             Kind::ReadOnly if first.variable.is_some() && first.variable == later.variable => {
                 first.place.file == later.place.file

@@ -1,6 +1,7 @@
 //! `ferry check`: runs a program with the checker on, and shows what it has logged.
 
 mod coverage;
+pub mod diagnose;
 mod fold;
 pub mod show;
 mod suppress;
@@ -72,6 +73,9 @@ pub struct Check {
     /// Watch these variables exactly, however long that takes; `all` for every one
     #[arg(long, value_name = "NAME", env = "FERRY_WATCH", value_delimiter = ',')]
     watch: Vec<String>,
+    /// Do not look for races and unset private variables, which is faster on ptx
+    #[arg(long, env = "FERRY_NO_RACES", value_parser = BoolishValueParser::new())]
+    no_races: bool,
     #[command(flatten)]
     verdict: Verdict,
     /// Stop the program at the first error, for gdb to attach
@@ -98,7 +102,7 @@ impl Check {
         let log = output::in_memory().context("cannot create a file for the findings")?;
         let mut command = self.launch.command()?;
         command.env("FERRY_CHECK", output::path_of(&log)).env("FERRY_CHECK_STOP", self.stop.to_string());
-        command.env("FERRY_WATCH", self.watch.join(",")).envs(MPI_SETTINGS);
+        command.env("FERRY_WATCH", self.watch.join(",")).env("FERRY_NO_RACES", self.no_races.to_string()).envs(MPI_SETTINGS);
         let (log, mut shown) = (output::path_of(&log), None);
         let status = live::run(command, &self.launch.command_line[0], || {
             if shown.is_none() {
@@ -140,9 +144,13 @@ fn read_log(log: &Path) -> Result<Report> {
     let (mut report, mut places) =
         (Report::from_log(&String::from_utf8_lossy(&std::fs::read(log)?)), Locations::default());
     for finding in &mut report.findings {
+        // A related line of a device image needs the host's places too, to find its file.
+        for related in &mut finding.related {
+            let stack = places.expand_stack(&[&[related.place.clone()], &finding.stack[..]].concat());
+            related.place = own_place(&stack[..places.expand(&related.place).len().min(stack.len())]);
+        }
         finding.stack = places.expand_stack(&finding.stack);
         finding.place = own_place(&finding.stack);
-        finding.related.iter_mut().for_each(|related| related.place = own_place(&places.expand(&related.place)));
         finding.variable = finding.variable.take().or_else(|| places.variable(finding.data.as_ref()?));
     }
     Ok(report)

@@ -1,9 +1,6 @@
 //! `ferry survey`: finds in a program's sources what the twin, which runs host-compiled code, cannot be true to.
 
-mod c;
-mod fortran;
 mod needs;
-mod outline;
 mod units;
 
 use std::collections::BTreeMap;
@@ -12,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use report::survey::{self, Survey};
 
+use crate::outline::read;
 use crate::symbolize::Symbols;
 use needs::{Folded, Source};
 
@@ -45,11 +43,6 @@ pub fn of(objects: &[PathBuf]) -> Result<Survey> {
 
 fn is_same(canonical: &Path, other: &str) -> bool {
     crate::locations::spelt_as_on_disk(other.as_ref()).canonicalize().is_ok_and(|other| other == canonical)
-}
-
-fn read(file: &Path) -> Option<String> {
-    let bytes = Some(file).filter(|file| file.is_file()).and_then(|file| std::fs::read(file).ok())?;
-    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
 }
 
 /// Adds the files that it includes too: the debug information leaves out one that has only directives or macros.

@@ -7,8 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use super::outline::{Kind, Outline, Token, texts};
-use super::{c, fortran};
+use crate::outline::{Kind, Outline, Token, c, texts};
 
 const GANG_NUMBER: &str = "__builtin_goacc_parlevel_id";
 
@@ -59,14 +58,7 @@ impl Source {
     }
 
     fn outline(&self) -> &Outline {
-        self.outline.get_or_init(|| {
-            match &*self.path.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
-                "f" | "for" | "ftn" | "fpp" => fortran::outline(&self.text, true),
-                "f90" | "f95" | "f03" | "f08" | "fypp" => fortran::outline(&self.text, false),
-                _ if self.mentions(["!$omp", "!$acc"]) => fortran::outline(&self.text, false),
-                _ => c::outline(&self.text),
-            }
-        })
+        self.outline.get_or_init(|| Outline::of(&self.path, &self.text))
     }
 
     /// Most files have none of the words, and need no outline.

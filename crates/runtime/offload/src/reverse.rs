@@ -49,6 +49,10 @@ impl Host for Directive {
     fn touch(&self, touch: Touch) -> Verdict {
         events::touch(self.origin(), touch)
     }
+
+    fn tell(&self, hazard: &events::Hazard) {
+        events::emit(|| Event::Hazard { origin: self.origin(), hazard });
+    }
 }
 
 /// It does not wait for the queues, as other synchronous work does: its own kernel is running.

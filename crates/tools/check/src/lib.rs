@@ -11,7 +11,6 @@ mod blocks;
 mod checker;
 mod frames;
 pub mod hooks;
-mod log;
 mod model;
 mod objects;
 mod protection;
@@ -50,7 +49,8 @@ pub fn start(is_in_parallel: fn() -> bool) {
     objects::prepare_new(false);
     // A result that a kernel leaves in a scalar can be missed only if the scalar is mapped.
     let policies = Needs::GUARD_PAGES | Needs::LOCKSTEP | Needs::MAPPED_SCALARS | Needs::ANY_DEVICE;
-    events::subscribe(&Listener, Needs::WORK | policies);
+    let skips_races = sys::env::setting("FERRY_NO_RACES", sys::env::parse_bool).unwrap_or(false);
+    events::subscribe(&Listener, Needs::WORK | policies | if skips_races { Needs::empty() } else { Needs::RACES });
 }
 
 /// The host's blocks that an event is about.

@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::ffi::{c_int, c_void};
 
 use device::{Error, Host};
-use events::{Cause, Frame, Inspect, LineCounts, Sight, Touch};
+use events::{AccessKind, Accessor, Cause, Frame, Hazard, Inspect, LineCounts, Problem, Sight, Touch};
 use map::{DeviceAddr, HostAddr, HostRange, Site};
 use sys::{Access, PAGE, host_memory, loaded};
 
@@ -40,8 +40,27 @@ pub struct Report {
 }
 
 #[repr(C)]
+struct Side {
+    file: *const u8,
+    file_len: usize,
+    line: u32,
+    is_own_line: bool,
+    kind: AccessKind,
+    block: u64,
+    thread: [u32; 2],
+}
+
+#[repr(C)]
+struct Told {
+    problem: Problem,
+    address: u64,
+    sides: [Side; 2],
+}
+
+#[repr(C)]
 pub struct Observer {
     report: unsafe extern "C" fn(*const c_void, *const Report),
+    tell: unsafe extern "C" fn(*const c_void, &Told),
     context: *const c_void,
 }
 
@@ -59,6 +78,8 @@ sys::function_table! {
         Observe: fn(*const Observer) -> Status;
         /// Modules that are loaded from now on count what their lines do.
         Count: fn() -> Status;
+        /// Likewise, their kernels tell the observer of races.
+        FindRaces: fn() -> Status;
         TakeCounts: fn(Handle, *const CountSink) -> Status;
         GetAddresses: fn(*mut u64, *mut u64, c_int) -> Status;
         ShareHostMemory: fn() -> Status;
@@ -100,6 +121,11 @@ impl Ptx {
     pub fn begin_counting(&self) {
         // SAFETY: it takes nothing.
         unsafe { (self.Count)() };
+    }
+
+    pub fn begin_finding_races(&self) {
+        // SAFETY: it takes nothing.
+        unsafe { (self.FindRaces)() };
     }
 
     pub fn take_counts(&self, function: Handle, mut each: &mut dyn FnMut(LineCounts)) {
@@ -151,9 +177,21 @@ impl Ptx {
             // The checker opens the page itself, and the driver knows best which pages are the device's.
             host.touch(Touch { page: DeviceAddr(page), accesses: &[access], is_alone: true, is_piece, stack });
         }
+        unsafe extern "C" fn tell(host: *const c_void, told: &Told) {
+            let accesses = told.sides.each_ref().map(|side| {
+                let &Side { line, is_own_line, kind, block, thread: [thread, lane], .. } = side;
+                // SAFETY: the driver passes a text of this length.
+                let file = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(side.file, side.file_len) });
+                let (line, lane) = ((line > 0).then(|| Frame::Line(file.into(), line)), (lane != u32::MAX).then_some(lane));
+                Accessor { line, is_own_line, kind, block, thread, lane }
+            });
+            // SAFETY: the context is the reference below.
+            let host = unsafe { *host.cast::<&dyn Host>() };
+            host.tell(&Hazard { problem: told.problem, address: DeviceAddr(told.address), accesses });
+        }
         // SAFETY: `host` outlives the kernel, by the caller's promise, and is withdrawn in case none was started.
         unsafe {
-            (self.Observe)(&Observer { report, context: (&raw const host).cast() });
+            (self.Observe)(&Observer { report, tell, context: (&raw const host).cast() });
             let outcome = run();
             (self.Observe)(std::ptr::null());
             outcome
@@ -197,6 +235,10 @@ fn method_at(slot: HostAddr) -> Option<HostAddr> {
 impl Inspect for Ptx {
     fn sight(&self) -> Sight {
         Sight::EveryAccess
+    }
+
+    fn finds_races(&self) -> bool {
+        events::needs(events::Needs::RACES)
     }
 
     fn set_filter(&self, filter: events::Filter) {

@@ -1,9 +1,10 @@
 //! Lowers calls, and the instructions with which threads work together.
 
 use super::operand::Argument;
-use super::{Decoder, Instruction, Modifiers};
-use crate::arithmetic;
+use super::{Decoder, Instruction, operation};
 use crate::code::{Arrival, Kind, NO_JOIN, Operand, SINK, Shuffle, Special, Vote};
+use crate::races::Role;
+use crate::races::trace::Event;
 use crate::syntax::{Literal, Parsed, Type};
 
 const ALL_LANES: u64 = u32::MAX as u64;
@@ -21,6 +22,7 @@ impl<'a> Decoder<'a> {
             ("membar" | "fence", []) if modifiers.take_any(&["cta", "gl", "gpu", "sys"]).is_some() => {
                 modifiers.take_any(&["sc", "acq_rel"]);
                 self.emit(Kind::Fence, SINK, 0, &[]);
+                self.trace_event(Event::Fence);
                 self.emit(Kind::Poll, SINK, 0, &[]);
             }
             // A sleep may be as short as zero.
@@ -52,14 +54,21 @@ impl<'a> Decoder<'a> {
             [Argument::Parameter(reg) | Argument::Register(reg)] => reg,
             _ => return Err(self.error("a call's result goes to one declared parameter")),
         };
+        let is_traced = self.last_symbol.take().is_some_and(|name| Role::of_library(name) == Role::MemoryRoutine);
         let mut operand = |argument: &Argument| match *argument {
             Argument::Parameter(reg) => Ok(Operand::of(reg)),
             _ => self.source(argument, Type::U64),
         };
         let function = operand(function)?;
         let arguments = arguments.iter().map(operand).collect::<Parsed<_>>()?;
+        if is_traced {
+            self.trace_event(Event::Call);
+        }
         self.emit(Kind::Call, result, self.code.arguments.len() as u32, &[function]);
         self.code.arguments.push(arguments);
+        if is_traced {
+            self.trace_event(Event::Return);
+        }
         Ok(())
     }
 
@@ -99,10 +108,6 @@ impl<'a> Decoder<'a> {
         if self.soft_stack_pointer != Some(*written) || self.scopes.find("%sspslot").is_none() {
             return Ok(());
         }
-        let operation = |opcode| {
-            let (name, mut modifiers) = Modifiers::split(opcode);
-            arithmetic::select(name, &mut modifiers).expect("ptx has this instruction")
-        };
         let floor = self.source(&Argument::Special(Special::StackFloor), Type::U64)?;
         let excess = self.computed(operation("sub.u64"), &[floor, Operand::of(*written)])?;
         let excess = self.computed(operation("sub.u64"), &[excess, Operand::constant(1)])?;
@@ -110,7 +115,7 @@ impl<'a> Decoder<'a> {
         let target = self.code.ops.len() as u32 + 2;
         self.emit(Kind::Branch { when: false, target }, SINK, NO_JOIN, &[overflows]);
         self.emit(Kind::SoftStackOverflow, SINK, 0, &[]);
-        Ok(())
+        self.fill_soft_stack(*written)
     }
 
     /// Splits off the mask of a `.sync` form, whose lanes wait for each other first.
@@ -137,6 +142,9 @@ impl<'a> Decoder<'a> {
         let (destination, in_range) = self.destinations(destination)?;
         let sources = [self.source(value, Type::U32)?, self.source(lane, Type::U32)?, self.source(bounds, Type::U32)?];
         self.emit(Kind::Shuffle(mode), destination, in_range, &sources);
+        if matches!(mode, Shuffle::Butterfly) {
+            self.trace_event(Event::LanesCombine);
+        }
         Ok(())
     }
 
@@ -155,12 +163,14 @@ impl<'a> Decoder<'a> {
         };
         let predicate = self.source(predicate, Type::Pred)?;
         self.emit(Kind::Vote(mode), self.destination(destination)?, 0, &[predicate, members]);
+        self.trace_event(Event::LanesCombine);
         Ok(())
     }
 
     pub(super) fn barrier(&mut self, instruction: &mut Instruction<'a, '_>) -> Parsed {
         if instruction.modifiers.take("warp") {
             let is_plain = instruction.arguments.len() == 1 && self.members(instruction)?.1.is_empty();
+            self.trace_event(Event::LanesMeet);
             return if is_plain { Ok(()) } else { Err(self.unknown(instruction)) };
         }
         let modifiers = &mut instruction.modifiers;

@@ -193,17 +193,12 @@ impl<'a> Decoder<'a> {
         let mut address = self.address(place, transfer.space)?;
         self.count_request(address, transfer.bytes());
         let (destinations, base) = (self.elements(destination, transfer.count)?, address.reg);
-        if transfer.count > 1 && destinations.iter().any(|part| matches!(*part, Argument::Register(reg) if reg == base))
-        {
+        let needs_address_later = transfer.count > 1 || self.role.is_some();
+        if needs_address_later && destinations.iter().any(|part| matches!(*part, Argument::Register(reg) if reg == base)) {
             address = self.computed(arithmetic::copy(), &[Operand::of(base)])?.plus(address.constant);
         }
         for (destination, (offset, align)) in destinations.iter().zip(transfer.parts()) {
-            self.emit(
-                Kind::Load(transfer.ty.in_memory()),
-                self.destination(destination)?,
-                align,
-                &[address.plus(offset)],
-            );
+            self.traced_load(transfer.ty.in_memory(), self.destination(destination)?, align, address.plus(offset))?;
         }
         if transfer.synchronises {
             self.emit(Kind::Poll, SINK, 0, &[]);
@@ -221,10 +216,11 @@ impl<'a> Decoder<'a> {
             self.compute(arithmetic::copy(), self.parameter(place, &transfer)?, &[value]);
             return Ok(());
         }
-        let address = self.address(place, transfer.space)?;
+        let (address, is_atomic) = (self.address(place, transfer.space)?, instruction.opcode.contains(".b"));
         self.count_request(address, transfer.bytes());
         for (value, (offset, align)) in self.elements(value, transfer.count)?.iter().zip(transfer.parts()) {
             let value = self.source(value, transfer.ty)?;
+            self.trace_store(transfer.ty, is_atomic, address.plus(offset), value);
             self.emit(Kind::Store(transfer.ty.in_memory()), SINK, align, &[address.plus(offset), value]);
         }
         Ok(())
@@ -250,6 +246,7 @@ impl<'a> Decoder<'a> {
             sources.push(self.source(operand, ty)?);
         }
         self.count_request(sources[0], ty.size().into());
+        self.trace_atomic(ty, sources[0]);
         self.emit(Kind::Atomic(ty, update.scalar), destination, ty.size().into(), &sources);
         self.emit(Kind::Poll, SINK, 0, &[]);
         Ok(())

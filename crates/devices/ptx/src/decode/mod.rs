@@ -7,12 +7,14 @@ mod modifiers;
 mod operand;
 mod scope;
 mod temporaries;
+mod traces;
 
 use self::operand::Argument;
 use self::scope::{Binding, BlockId, Scopes};
-use crate::arithmetic::Operation;
+use crate::arithmetic::{self, Operation};
 use crate::code::{Code, Counter, FIRST_PARAMETER, Kind, LOCAL_BASE, NO_JOIN, Op, Operand, Origin, RESULT, Reg, SINK};
 use crate::limits::{LOCAL_MEMORY, REGISTERS_PER_FUNCTION};
+use crate::races::Role;
 use crate::syntax::{self, Function, Lexer, Parsed, Position, PtxError, Space, Token, Type, Unit, Variable};
 
 pub use joins::find_joins;
@@ -23,6 +25,15 @@ const MAX_NESTING: usize = 256;
 
 /// Gives a symbol's address and, for a variable, its space.
 pub type Resolve<'a> = &'a mut dyn FnMut(&str) -> Option<(u64, Option<Space>)>;
+
+/// What code gets besides the program's own operations.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    /// `Count` operations.
+    pub counts: bool,
+    /// `Trace` operations, as this role needs them.
+    pub role: Option<Role>,
+}
 
 struct Decoder<'a> {
     lexer: Lexer<'a>,
@@ -35,6 +46,11 @@ struct Decoder<'a> {
     branches: Vec<(usize, &'a str, BlockId)>,
     /// The register called `%stack`.
     soft_stack_pointer: Option<Reg>,
+    role: Option<Role>,
+    /// The function or variable that the present instruction names.
+    last_symbol: Option<&'a str>,
+    /// The register that says how far down the soft stack has been filled.
+    filled_stack: Option<Reg>,
     counts: bool,
     /// The operation that will count the next instruction, if that is of the same line.
     open_counter: Option<usize>,
@@ -48,14 +64,14 @@ struct Instruction<'a, 'b> {
     arguments: &'b [Argument<'a>],
 }
 
-/// The code's branches have no joins yet: see [`find_joins`]. If it `counts`, it has `Count` operations.
+/// The code's branches have no joins yet: see [`find_joins`].
 pub fn decode<'a>(
     unit: &'a Unit,
     name: &'a str,
     function: &'a Function,
     body: Position,
     resolve: Resolve<'a>,
-    counts: bool,
+    Extras { counts, role }: Extras,
 ) -> Parsed<Code> {
     let parameters = function.parameters.len() as u32;
     let mut decoder = Decoder {
@@ -67,6 +83,9 @@ pub fn decode<'a>(
         origin: Origin::default(),
         branches: Vec::new(),
         soft_stack_pointer: None,
+        role,
+        last_symbol: None,
+        filled_stack: None,
         counts,
         open_counter: None,
     };
@@ -134,6 +153,9 @@ impl<'a> Decoder<'a> {
         let (mut depth, mut arguments) = (0, Vec::new());
         loop {
             self.origin.ptx_line = self.lexer.position().line;
+            if self.role.is_some() {
+                self.trace_comment();
+            }
             match self.lexer.advance() {
                 Token::Mark(b'{') if depth < MAX_NESTING => {
                     depth += 1;
@@ -147,7 +169,7 @@ impl<'a> Decoder<'a> {
                 Token::Mark(b';') => {}
                 Token::Directive(name) => self.directive(name)?,
                 Token::Word(label) if self.lexer.take_mark(b':') => {
-                    self.open_counter = None;
+                    (self.open_counter, self.origin.is_inherited) = (None, true);
                     if !self.scopes.add_label(label, self.code.ops.len() as u32) {
                         return Err(self.error(format!("the label `{label:.80}` is defined twice")));
                     }
@@ -170,6 +192,7 @@ impl<'a> Decoder<'a> {
             ("loc", _) => {
                 (self.origin.file, self.origin.line) = (self.lexer.integer()? as u32, self.lexer.integer()? as u32);
                 self.lexer.integer()?;
+                self.origin.is_inherited = false;
             }
             ("file", _) => _ = syntax::file_directive(&mut self.lexer)?,
             ("callprototype" | "pragma", _) => self.lexer.skip_statement()?,
@@ -239,6 +262,7 @@ impl<'a> Decoder<'a> {
             self.emit(Kind::Branch { when, target: 0 }, SINK, NO_JOIN, &[Operand::of(predicate)]);
         }
         arguments.clear();
+        self.last_symbol = None;
         while !self.lexer.take_mark(b';') {
             if !arguments.is_empty() {
                 self.lexer.mark(b',')?;
@@ -317,6 +341,12 @@ impl<'a> Decoder<'a> {
         }
         Ok(())
     }
+}
+
+/// For an instruction that the decoder adds itself.
+fn operation(opcode: &str) -> Operation {
+    let (name, mut modifiers) = Modifiers::split(opcode);
+    arithmetic::select(name, &mut modifiers).expect("ptx has this instruction")
 }
 
 fn vector_width(name: &str) -> Option<usize> {

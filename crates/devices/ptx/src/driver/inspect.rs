@@ -61,6 +61,12 @@ entries! {
         Ok(())
     }
 
+    /// The kernels of modules that are loaded from now on tell their observers of races and unset variables.
+    fn ferryPtxFindRaces() {
+        crate::races::begin();
+        Ok(())
+    }
+
     /// Only the first call counts.
     fn ferryPtxSetFilter(filter: Option<inspect::Filter>) {
         filter.map(|filter| _ = inspect::FILTER.set(filter)).ok_or(Error::InvalidValue)

@@ -99,7 +99,7 @@ entries! {
         let simd_flags = soft_stacks.and_then(|_| module.simd_flags());
         let launch = Launch {
             context, module, kernel, modules, stack_limit, soft_stacks, simd_flags, grid, block, dynamic_shared_size,
-            arguments, output, observer,
+            arguments, output, observer, detector: None,
         };
         current.enqueue(&stream, move || launch.run()).map(drop)
     }

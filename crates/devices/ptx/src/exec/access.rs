@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-use super::registers::{Lanes, Registers};
+use super::registers::{Lanes, Registers, Scratch};
 use super::warp::CallStack;
 use super::{Launch, Step, fault, fault_at, members};
 use crate::arithmetic::Scalar;
@@ -17,6 +17,7 @@ use crate::inspect::{Observer, Use, WATCH_CHANGES};
 use crate::jit::Span;
 use crate::limits::{LOCAL_MEMORY, WARP_SIZE};
 use crate::memory::{self, LOCAL_WINDOW, Region, SHARED_WINDOW, Storage, WINDOW_SIZE};
+use crate::races::Monitor;
 use crate::syntax::Type;
 
 const CACHED_SITES: usize = 64;
@@ -82,10 +83,11 @@ pub struct View<'a> {
     watch_changes: u64,
     /// The addresses whose spans compiled code has yet to forget.
     outdated: Option<Range<u64>>,
+    pub monitor: Option<Monitor<'a>>,
 }
 
 impl<'a> View<'a> {
-    pub fn new(launch: &Launch, shared: &'a Storage) -> View<'a> {
+    pub fn new(launch: &Launch, shared: &'a Storage, monitor: Option<Monitor<'a>>) -> View<'a> {
         View {
             device: launch.context.owner.device,
             shared,
@@ -96,6 +98,15 @@ impl<'a> View<'a> {
             observer: launch.observer,
             watch_changes: WATCH_CHANGES.load(Acquire),
             outdated: Some(0..u64::MAX),
+            monitor,
+        }
+    }
+
+    /// Has the race detector catch up with the warp.
+    #[inline]
+    pub fn read_log(&mut self, scratch: &mut Scratch) {
+        if let Some((monitor, workspace)) = self.monitor.as_mut().zip(scratch.workspace.as_mut()) {
+            monitor.read(workspace.take_log());
         }
     }
 
@@ -200,6 +211,8 @@ pub struct LocalStack {
     pub top: u64,
     /// How far `top` may rise: the context's limit, and the frames that a linker would have added to that.
     pub room: u64,
+    /// Whether each new frame starts as fresh memory does, and not with what the last one left.
+    pub refills: bool,
 }
 
 impl LocalStack {
@@ -250,6 +263,9 @@ impl LocalStack {
         }
         self.top = start + size;
         let rows = self.top.div_ceil(8) as usize;
+        if self.refills {
+            self.rows.truncate(start.div_ceil(8) as usize);
+        }
         if rows > self.rows.len() {
             self.rows.resize(rows, [memory::FRESH; WARP_SIZE]);
         }
@@ -488,10 +504,21 @@ impl Memory<'_, '_> {
     #[inline(never)]
     pub fn atomic(&mut self, registers: &mut Registers, op: &Op, ty: Type, formula: Scalar, site: usize) -> Step {
         let access = Access { intent: Intent::Update, size: ty.size(), align: op.detail, site };
-        let mut old_values = [0; WARP_SIZE];
+        let (mut old_values, synchronises) = ([0; WARP_SIZE], self.call_stack.innermost().code.synchronises);
+        if synchronises {
+            self.view.read_log(registers.scratch);
+        }
         for lane in members(registers.active) {
             let [address, b, c] = op.sources.map(|source| registers.lane(source, lane));
-            old_values[lane] = self.locate(address, access, lane)?.update(ty.size(), |old| formula([old, b, c], 0));
+            let (place, new) = (self.locate(address, access, lane)?, |old| formula([old, b, c], 0));
+            let update = || {
+                old_values[lane] = place.update(ty.size(), new);
+                (old_values[lane] ^ new(old_values[lane])) << (64 - 8 * ty.size()) != 0
+            };
+            match self.view.monitor.as_mut().filter(|_| synchronises) {
+                Some(monitor) => monitor.update(address, update),
+                None => _ = update(),
+            }
         }
         registers.set_alike(op.destination, &old_values);
         Ok(())

@@ -12,6 +12,7 @@ use crate::error::Error;
 use crate::limits::{BARRIERS, WARP_SIZE};
 use crate::memory::Storage;
 use crate::module::Callee;
+use crate::races::{BlockState, Monitor};
 
 /// A warp's turn, in taken branches.
 const TURN: i32 = 256;
@@ -42,6 +43,7 @@ pub struct Block<'a> {
     launch: &'a Launch,
     shared: Storage,
     scheduler: Scheduler<'a>,
+    races: Option<BlockState>,
 }
 
 /// The warps of a block, and what they wait for.
@@ -70,19 +72,21 @@ impl<'a> Block<'a> {
             barriers: Default::default(),
             next: 0,
         };
-        Ok(Block { launch, shared, scheduler })
+        Ok(Block { launch, shared, scheduler, races: None })
     }
 
     /// Makes a new or finished block the `index`th of the grid.
     pub fn start(&mut self, index: u64, kernel: Callee<'a>) -> Step {
         let (scheduler, place) = (&mut self.scheduler, coordinates(index, self.launch.grid));
         (scheduler.live, scheduler.barriers, scheduler.next) = (scheduler.all(), Default::default(), 0);
+        self.races = self.launch.detector.as_ref().map(|detector| BlockState::new(detector, index, scheduler.warps.len()));
         scheduler.warps.iter_mut().try_for_each(|warp| warp.start(place, kernel))
     }
 
     /// With a deadline, the slice ends with the first full turn after that.
     pub fn run_slice(&mut self, scratch: &mut Scratch, deadline: Option<Instant>) -> Step<Progress> {
-        let mut view = View::new(self.launch, &self.shared);
+        let monitor = self.launch.detector.as_ref().zip(self.races.as_mut()).map(|(all, own)| Monitor::new(all, own));
+        let mut view = View::new(self.launch, &self.shared, monitor);
         let (mut spent, mut budget) = (0, Budget { left: 0, polls: 0, may_compile: crate::jit::is_on() });
         while self.scheduler.live != 0 {
             if spent >= SLICE {
@@ -111,16 +115,21 @@ impl Scheduler<'_> {
     fn take_turn(&mut self, view: &mut View, scratch: &mut Scratch, budget: &mut Budget) -> Step {
         let ready = self.live & !self.waiting;
         if ready == 0 {
-            return self.break_stall(scratch);
+            return self.break_stall(view, scratch);
         }
         let index = (self.next + ready.rotate_right(self.next as u32).trailing_zeros() as usize) % 32;
         self.next = index + 1;
-        match self.warps[index].run(view, scratch, budget)? {
+        view.monitor.iter_mut().for_each(|monitor| monitor.begin_turn(index));
+        let stop = self.warps[index].run(view, scratch, budget);
+        // Also after a fault, which an unset variable may have caused.
+        view.read_log(scratch);
+        match stop? {
             Stop::Preempted => {}
-            Stop::AtBarrier(arriving) => self.arrive(index, &arriving, scratch)?,
+            Stop::AtBarrier(arriving) => self.arrive(index, &arriving, view, scratch)?,
             Stop::Finished => {
                 self.live &= !(1 << index);
-                (0..BARRIERS).for_each(|barrier| self.release_if_complete(barrier, scratch));
+                view.monitor.iter_mut().for_each(|monitor| monitor.block().arrive(index, None));
+                (0..BARRIERS).for_each(|barrier| self.release_if_complete(barrier, view, scratch));
             }
         }
         Ok(())
@@ -133,12 +142,13 @@ impl Scheduler<'_> {
         })
     }
 
-    fn arrive(&mut self, warp: usize, arriving: &BarrierArrival, scratch: &mut Scratch) -> Step {
+    fn arrive(&mut self, warp: usize, arriving: &BarrierArrival, view: &mut View, scratch: &mut Scratch) -> Step {
         let &BarrierArrival { barrier: number, threads, arrival, lanes, true_votes } = arriving;
         let Some(barrier) = self.barriers.get_mut(number as usize).filter(|_| threads % WARP_THREADS == 0) else {
             let text = format!("there is no barrier {number} for {threads} threads");
             return self.fail(warp, Error::IllegalInstruction, text);
         };
+        view.monitor.iter_mut().for_each(|monitor| monitor.block().arrive(warp, Some(number as usize)));
         barrier.expected = threads;
         barrier.threads += WARP_THREADS;
         barrier.arrived |= 1 << warp;
@@ -151,22 +161,23 @@ impl Scheduler<'_> {
             self.waiting |= 1 << warp;
             self.arrivals[warp] = arrival;
         }
-        self.release_if_complete(number as usize, scratch);
+        self.release_if_complete(number as usize, view, scratch);
         Ok(())
     }
 
     /// Warps that have exited do not hold a barrier up.
-    fn release_if_complete(&mut self, number: usize, scratch: &mut Scratch) {
+    fn release_if_complete(&mut self, number: usize, view: &mut View, scratch: &mut Scratch) {
         let Barrier { expected, threads, arrived, .. } = self.barriers[number];
         let fits_the_block = expected <= self.warps.len() as u32 * WARP_THREADS;
         if (expected != 0 && threads >= expected) || (self.live & !arrived == 0 && fits_the_block) {
-            self.release(number, scratch);
+            self.release(number, view, scratch);
         }
     }
 
-    fn release(&mut self, number: usize, scratch: &mut Scratch) {
+    fn release(&mut self, number: usize, view: &mut View, scratch: &mut Scratch) {
         let Barrier { waiting, voters, true_votes, .. } = std::mem::take(&mut self.barriers[number]);
         self.waiting &= !waiting;
+        view.monitor.iter_mut().for_each(|monitor| monitor.block().release(number, waiting));
         for warp in members(waiting) {
             let result = match self.arrivals[warp] {
                 Arrival::And => (true_votes == voters).into(),
@@ -178,7 +189,7 @@ impl Scheduler<'_> {
     }
 
     /// Every warp waits. A barrier for a part of the block may be waiting for warps that exited; else it is a deadlock.
-    fn break_stall(&mut self, scratch: &mut Scratch) -> Step {
+    fn break_stall(&mut self, view: &mut View, scratch: &mut Scratch) -> Step {
         let exited = self.all() & !self.live;
         let lacks_only_exited = |barrier: &Barrier| {
             let missing = (exited & !barrier.arrived).count_ones() * WARP_THREADS;
@@ -188,7 +199,7 @@ impl Scheduler<'_> {
             let text = "deadlock: every warp of the block waits at a barrier that cannot complete".to_owned();
             return self.fail(self.waiting.trailing_zeros() as usize, Error::LaunchFailed, text);
         };
-        self.release(number, scratch);
+        self.release(number, view, scratch);
         Ok(())
     }
 }

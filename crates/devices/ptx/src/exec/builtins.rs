@@ -23,6 +23,8 @@ pub fn call(
     launch: &Launch,
 ) -> Step {
     let mut results = [0; WARP_SIZE];
+    // The detector must find the blocks that are about to be freed.
+    memory.view.read_log(registers.scratch);
     for lane in members(registers.active) {
         let argument = |index: usize| arguments.get(index).map_or(0, |&operand| registers.lane(operand, lane));
         match builtin {
@@ -30,6 +32,7 @@ pub fn call(
             Builtin::Free => {
                 free(&launch.context, argument(0), lane)?;
                 memory.view.release(argument(0));
+                launch.detector.iter().for_each(|detector| detector.forget(argument(0)));
             }
             Builtin::Vprintf => {
                 let mut read = |address, ty| memory.read(address, ty, site, lane);

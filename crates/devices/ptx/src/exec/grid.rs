@@ -14,8 +14,9 @@ use crate::context::Context;
 use crate::error::Error;
 use crate::inspect::Observer;
 use crate::jit::Workspace;
-use crate::limits;
+use crate::limits::{self, WARP_SIZE};
 use crate::module::{Callee, Module};
+use crate::races::{Detector, Layout};
 use crate::threads::{self, Scope};
 
 /// Several times what starting a thread costs.
@@ -40,6 +41,8 @@ pub struct Launch {
     /// What `vprintf` has written.
     pub output: Mutex<Vec<u8>>,
     pub observer: Option<Observer>,
+    /// If the module is traced, while the kernel runs.
+    pub detector: Option<Detector>,
 }
 
 struct Queue<'a> {
@@ -74,12 +77,36 @@ impl Launch {
     }
 
     /// Returns when the kernel has ended. A fault goes to the context.
-    pub fn run(&self) {
+    pub fn run(mut self) {
+        let blocks = self.grid.iter().map(|&size| u64::from(size)).product();
+        let warps = self.threads().div_ceil(WARP_SIZE as u32);
+        self.detector = self.module.sites().map(|_| Detector::new(self.layout(blocks), blocks, warps));
+        self.run_grid(blocks);
+        if let Some(((detector, sites), observer)) = self.detector.zip(self.module.sites()).zip(self.observer) {
+            detector.into_hazards().iter().for_each(|hazard| observer.tell(hazard, sites, self.block));
+        }
+    }
+
+    fn layout(&self, blocks: u64) -> Layout {
+        let is_internal = |name: &str| {
+            ["__nvptx_", "nvptx_", "__gomp_", "__oacc_bcast", "__worker_red", "__vector_red"].iter().any(|it| name.starts_with(it))
+        };
+        let variables = || self.module.shared_variables();
+        let stacks = |(start, size): (u64, u64)| start..start.saturating_add(size.saturating_mul(blocks * u64::from(self.block[1])));
+        Layout {
+            internal: variables().filter(|(name, _)| is_internal(name)).map(|(_, range)| range).collect(),
+            simd_flags: self.soft_stacks.and(variables().find(|&(name, _)| name == "__nvptx_uni")).map(|(_, range)| range),
+            stacks: self.soft_stacks.map(stacks).unwrap_or_default(),
+            shared_size: self.shared_size(),
+        }
+    }
+
+    fn run_grid(&self, blocks: u64) {
         let Some(kernel) = self.module.callee(self.kernel) else {
             return self.report(fault(Error::IllegalInstruction, None, "the kernel cannot be decoded"));
         };
         let queue = Queue {
-            unstarted: 0..self.grid.iter().map(|&size| u64::from(size)).product(),
+            unstarted: 0..blocks,
             room: limits::multiprocessors() * limits::occupancy(self.threads()),
             paused: VecDeque::new(),
             idle_cores: limits::cores() - 1,
@@ -101,8 +128,8 @@ impl<'a> Grid<'a> {
     fn work<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Step {
         let _ieee = sys::arch::float::IeeeArithmetic::begin();
         let (mut scratch, tally) = (Scratch::new(), self.launch.module.tally());
-        if tally.is_some() {
-            let Some(workspace) = Workspace::take() else { return fault(Error::OutOfMemory, None, "for the counters") };
+        if tally.is_some() || self.launch.detector.is_some() {
+            let Some(workspace) = Workspace::take() else { return fault(Error::OutOfMemory, None, "for the counters or the race detector") };
             scratch.workspace = Some(workspace);
         }
         let outcome = self.run_blocks(scope, &mut scratch);

@@ -10,6 +10,8 @@ use super::{Launch, Step, collective, members};
 use crate::code::{Counter, Kind, Op, Operand, Special};
 use crate::counters::SimdFlag;
 use crate::limits::{WARP_SIZE, multiprocessors};
+use crate::races::Trace;
+use crate::races::trace::Form;
 
 /// What a poll costs, in taken branches.
 pub const POLL_COST: i32 = 16;
@@ -88,6 +90,7 @@ pub fn run<'a>(
             Kind::Shuffle(mode) => collective::shuffle(registers, op, mode),
             Kind::Vote(mode) => collective::vote(registers, op, mode),
             Kind::Count(counter) => count(registers, op, counter, identity),
+            Kind::Trace => trace(registers, op, memory),
             Kind::Fence => {
                 fence(Ordering::SeqCst);
                 memory.view.refresh();
@@ -135,6 +138,38 @@ fn count(registers: &mut Registers, op: &Op, counter: Counter, identity: &WarpId
     match counter {
         Counter::Instructions => counts.add_instructions(op.detail, identity.simd_flag.working_lanes(lanes)),
         Counter::Request => counts.add_request(op.detail, &addresses[..count]),
+    }
+}
+
+#[inline(never)]
+fn trace(registers: &mut Registers, op: &Op, memory: &mut Memory) {
+    let (trace, active, [address, value, _]) = (Trace(op.detail), registers.active, op.sources);
+    let is_alike = |operand| active.is_power_of_two() || registers.uniform(operand).is_some();
+    let form = match (is_alike(address), is_alike(value)) {
+        (true, true) => Form::Uniform,
+        (true, false) => Form::Affine,
+        (false, _) => Form::Scattered,
+    };
+    let mut workspace = registers.scratch.workspace.take().expect("a thread that traces has one");
+    let (entry, is_full) = workspace.append(form.words());
+    let list = |operand, words: &mut [u64]| {
+        members(active).zip(words).for_each(|(lane, word)| *word = registers.lane(operand, lane))
+    };
+    [entry[0], entry[1]] = [u64::from(active) << 32 | u64::from(trace.in_form(form).0), registers.first(address)];
+    match form {
+        Form::Uniform => entry[2] = registers.first(value),
+        Form::Affine => {
+            entry[2] = 0;
+            list(value, &mut entry[3..]);
+        }
+        Form::Scattered => {
+            list(address, &mut entry[1..]);
+            list(value, &mut entry[1 + WARP_SIZE..]);
+        }
+    }
+    registers.scratch.workspace = Some(workspace);
+    if is_full || trace.is_urgent() {
+        memory.view.read_log(registers.scratch);
     }
 }
 

@@ -6,6 +6,7 @@ use fixedbitset::FixedBitSet;
 
 use crate::arithmetic::Opcode;
 use crate::code::{Code, Kind, Op, Operand, RESULT, Reg, ZERO};
+use crate::races::Trace;
 use crate::syntax::Type;
 
 pub struct Flow {
@@ -80,6 +81,8 @@ impl Flow {
             Kind::Load(_) | Kind::Count(_) | Kind::Alloca | Kind::StackRestore => (&[U64], &[]),
             Kind::Store(ty) if ty.size() < 8 => (&[U64, U32], &[]),
             Kind::Store(_) | Kind::Atomic(..) => (&[U64; 3], &[]),
+            Kind::Trace if Trace(op.detail).size_log2() < 3 => (&[U64, U32], &[]),
+            Kind::Trace => (&[U64; 2], &[]),
             Kind::Branch { .. } => (&[Pred], &[]),
             Kind::Converge => (&[U32], &[]),
             Kind::Shuffle(_) => (&[U64, U32, U32], &[]),

@@ -7,6 +7,7 @@ use fixedbitset::FixedBitSet;
 use super::flow::Flow;
 use super::shape::{self, Guards, Layout, Shape, UNIFORM, Usage};
 use crate::code::{Code, Kind, Op, Operand, Reg, SINK, Special, ZERO};
+use crate::races::Trace;
 
 /// Bounds the time of one compilation. What lies beyond gets a version of its own.
 const MAX_OPERATIONS: usize = 3000;
@@ -66,6 +67,7 @@ impl Source<'_> {
             &Kind::Special(Special::Thread(axis)) => layout.thread(axis),
             Kind::Special(Special::Clock | Special::Multiprocessor | Special::DynamicSharedSize) => return None,
             Kind::Special(_) | Kind::Count(_) | Kind::Store(_) | Kind::Branch { .. } | Kind::Jump { .. } => UNIFORM,
+            Kind::Trace if !Trace(op.detail).is_urgent() => UNIFORM,
             Kind::Converge if self.key.is_whole => UNIFORM,
             Kind::Shuffle(_) if self.key.is_whole && shapes[0] == UNIFORM && op.detail == SINK => UNIFORM,
             Kind::Call if shapes[0] == UNIFORM => {

@@ -37,6 +37,8 @@ pub enum Reason {
     Paused,
     /// The interpreter must run the next operation.
     Interpret,
+    /// The race detector must read its log first.
+    LogIsFull,
     /// A value was not affine after all.
     GuardFailed,
     /// The operation is a call whose callee has taken an exit of its own.

@@ -10,6 +10,7 @@ use memmap2::{MmapMut, MmapOptions};
 
 use crate::counters::{Counts, MAX_COUNTERS};
 use crate::exec::Lanes;
+use crate::races::trace::{LOG_WORDS, SPARE_WORDS};
 
 /// Not a multiple of the page size, so that frames do not compete for the same cache sets.
 pub const FRAME_BYTES: usize = (256 << 10) + 704;
@@ -68,6 +69,8 @@ pub struct State {
     pub stack_floor: u64,
     /// The address of the warp's `SimdFlag`.
     pub simd_flag: u64,
+    /// The length of the race detector's log.
+    pub log_bytes: usize,
     /// For `refill`: the site whose check has failed, and the first and the last lane's address.
     pub missed_site: *const Site,
     pub missed_addresses: [u64; 2],
@@ -82,7 +85,8 @@ pub struct State {
 
 pub const CACHE_OFFSET: usize = size_of::<State>().next_multiple_of(64);
 pub const COUNTS_OFFSET: usize = CACHE_OFFSET + MAX_SITES as usize * size_of::<CacheEntry>();
-const FRAMES_OFFSET: usize = COUNTS_OFFSET + MAX_COUNTERS * size_of::<Counts>();
+pub const LOG_OFFSET: usize = COUNTS_OFFSET + MAX_COUNTERS * size_of::<Counts>();
+const FRAMES_OFFSET: usize = LOG_OFFSET + (LOG_WORDS + SPARE_WORDS) * size_of::<u64>();
 
 /// What the functions that compiled code calls work with.
 struct Services<'a, 'b> {
@@ -118,7 +122,7 @@ pub unsafe extern "C" fn refill(state: *mut State) {
     }
 }
 
-/// One thread's state, cache, counters and frames. Only the pages that are used take memory.
+/// One thread's state, cache, counters, log and frames. Only the pages that are used take memory.
 pub struct Workspace {
     memory: MmapMut,
     /// The cache entries that are not empty.
@@ -160,6 +164,23 @@ impl Workspace {
     pub fn counts(&mut self) -> &mut [Counts] {
         // SAFETY: this part of the mapping is aligned to a word, and any bytes will do.
         unsafe { std::slice::from_raw_parts_mut(self.memory[COUNTS_OFFSET..].as_mut_ptr().cast(), MAX_COUNTERS) }
+    }
+
+    fn log(&mut self) -> &mut [u64] {
+        // SAFETY: as for the counters.
+        unsafe { std::slice::from_raw_parts_mut(self.memory[LOG_OFFSET..].as_mut_ptr().cast(), LOG_WORDS + SPARE_WORDS) }
+    }
+
+    /// Room for an entry at the log's end, and whether the log is full with it.
+    pub fn append(&mut self, words: usize) -> (&mut [u64], bool) {
+        let start = self.state().log_bytes / size_of::<u64>();
+        self.state().log_bytes += words * size_of::<u64>();
+        (&mut self.log()[start..][..words], start + words >= LOG_WORDS)
+    }
+
+    pub fn take_log(&mut self) -> &[u64] {
+        let words = std::mem::take(&mut self.state().log_bytes) / size_of::<u64>();
+        &self.log()[..words]
     }
 
     pub fn frame(&mut self, depth: usize) -> &mut [u64] {

@@ -82,6 +82,8 @@ pub struct Lexer<'a> {
     /// Where `token` starts.
     start: Position,
     end: usize,
+    /// Where the token before it ends.
+    last_end: usize,
 }
 
 fn is_name_byte(byte: u8) -> bool {
@@ -95,7 +97,7 @@ fn span(bytes: &[u8], from: usize, accepts: impl Fn(u8) -> bool) -> usize {
 
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str, start: Position) -> Lexer<'a> {
-        let mut lexer = Lexer { text, token: Token::End, start, end: start.offset };
+        let mut lexer = Lexer { text, token: Token::End, start, end: start.offset, last_end: start.offset };
         lexer.advance();
         lexer
     }
@@ -106,6 +108,11 @@ impl<'a> Lexer<'a> {
 
     pub fn position(&self) -> Position {
         self.start
+    }
+
+    /// The blanks and comments before the next token.
+    pub fn skipped(&self) -> &'a str {
+        self.text.get(self.last_end..self.start.offset).unwrap_or_default()
     }
 
     pub fn advance(&mut self) -> Token<'a> {
@@ -141,7 +148,7 @@ impl<'a> Lexer<'a> {
             }
             Some(&byte) => (Token::Mark(byte), start + 1),
         };
-        (self.start.offset, self.end) = (start, end);
+        (self.last_end, self.start.offset, self.end) = (self.end, start, end);
         std::mem::replace(&mut self.token, token)
     }
 

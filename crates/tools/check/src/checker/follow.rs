@@ -55,7 +55,7 @@ impl Checker {
             Event::Lent { device } => self.lent(device),
             Event::Caveat(text) => self.log.caveat(text),
             Event::Launch { origin, phase: Phase::Before, .. } => {
-                self.log.count_launch(origin.device);
+                self.count_launch(origin);
                 self.is_threaded |= (self.is_in_parallel)() || self.ordering.constructs.len() > 1;
                 self.before_ordered_kernel(origin);
                 self.before_device_runs(origin);
@@ -64,8 +64,10 @@ impl Checker {
                 (self.launches, self.last_launch) = (self.launches + 1, Some(origin.site));
                 self.after_device_has_run(origin);
                 self.deliver();
+                self.report_hazards(origin);
                 self.after_ordered_kernel(origin);
             }
+            Event::Hazard { origin, hazard } => self.hazards.push((origin, hazard.clone())),
             Event::Reverse { origin, phase: Phase::After, .. } => self.before_device_runs(origin),
             Event::Reverse { origin, .. } => {
                 self.device(origin.device.number()).trace.iter_mut().for_each(|trace| trace.abandon());
@@ -88,6 +90,8 @@ impl Checker {
             Event::Failed(failure) => {
                 self.protection.turn_off();
                 self.deliver();
+                // What the kernel did before its fault may be the cause.
+                self.hazards.first().map(|&(origin, _)| origin).inspect(|&origin| self.report_hazards(origin));
                 return self.report_failure(failure);
             }
             Event::Exit => {
@@ -99,6 +103,17 @@ impl Checker {
             _ => {}
         }
         ControlFlow::Continue(())
+    }
+
+    fn count_launch(&mut self, Origin { device, .. }: Origin) {
+        match device.inspector() {
+            Some(inspector) => {
+                self.log.summary.launches += 1;
+                self.log.summary.lacks_race_check |= !inspector.finds_races() && self.log.summary.launches == 1;
+            }
+            None => self.log.blind(&format!("accesses on {device} cannot be watched: use the twin or ptx")),
+        }
+        self.log.publish_counts();
     }
 
     fn mapped_areas(&self, origin: Origin, host: HostRange) -> Vec<AreaId> {

@@ -6,21 +6,22 @@ mod follow;
 pub mod host;
 mod ordering;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use events::{Hazard, Origin};
 use map::{HostAddr, Model, Site};
 use rangemap::RangeMap;
+use report::log::Log;
 use sys::{PAGE, raw};
 
 use self::device::DeviceWatch;
-use self::findings::Draft;
+use self::findings::{Case, Draft, Seen};
 use self::host::{Code, HostWatch};
 use self::ordering::{Ordering, Work};
 use crate::area::{Area, AreaId, Areas};
 use crate::blocks::Blocks;
 use crate::hooks::{self, Listener};
-use crate::log::Log;
 use crate::model::Side::{self, Device, Host};
 use crate::model::budget::{Account, Budget};
 use crate::model::flag::{AWAITS_READ, AWAITS_WRITE, STALE};
@@ -30,6 +31,8 @@ use crate::ranges::common;
 use crate::shadow::Masks;
 use crate::signal_lock::SignalLock;
 use crate::watch::Watch;
+
+const LOG_VARIABLE: &str = "FERRY_CHECK";
 
 /// Signal handlers take this lock at any access or system call, while their thread may hold any of libc's locks.
 /// So code under it must not call `malloc`, `dladdr` or `dlsym`, or use a thread-local variable with a destructor.
@@ -50,6 +53,13 @@ pub struct Checker {
     pub code: RangeMap<usize, Code>,
     pub watch: Watch,
     pub log: Log,
+    pub seen: BTreeSet<Seen>,
+    /// `FERRY_CHECK_STOP`.
+    pub stops_at_error: bool,
+    /// Those of kernels that have ended, until their launching threads report them.
+    pub hazards: Vec<(Origin, Hazard)>,
+    /// What the command has been asked about.
+    pub diagnosed: BTreeSet<Case>,
     /// Findings that a thread of the device has made. The launching thread names their data.
     pub undelivered: Vec<Draft>,
     pub launches: u64,
@@ -152,7 +162,11 @@ impl Checker {
             undelivered,
             is_in_parallel,
             watch: Watch::from_environment(),
-            log: Log::new(),
+            log: Log::new(LOG_VARIABLE),
+            seen: BTreeSet::new(),
+            stops_at_error: sys::env::setting("FERRY_CHECK_STOP", sys::env::parse_bool).unwrap_or(false),
+            hazards: Vec::new(),
+            diagnosed: BTreeSet::new(),
             launches: 0,
             last_launch: None,
             last_model: Model::OpenMp,
@@ -166,7 +180,8 @@ impl Checker {
         self.protection.restart_in_child();
         (self.areas, self.unmapped, self.blocks, self.order, self.ordering, self.host, self.devices) =
             Default::default();
-        (self.log, self.process) = (Log::new(), std::process::id());
+        (self.log, self.process) = (Log::new(LOG_VARIABLE), std::process::id());
+        (self.seen, self.hazards, self.diagnosed) = Default::default();
     }
 
     pub fn start_hooks(&mut self) {

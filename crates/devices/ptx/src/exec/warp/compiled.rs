@@ -23,6 +23,9 @@ impl Warp<'_> {
         if reason == Reason::GuardFailed {
             reason = self.run_version(true, view, scratch, budget)?;
         }
+        if reason == Reason::LogIsFull {
+            view.read_log(scratch);
+        }
         Ok(reason == Reason::Paused)
     }
 

@@ -127,7 +127,7 @@ impl<'a> Warp<'a> {
         let threads = self.launch.threads() - self.identity.warp * WARP_SIZE as u32;
         (self.identity.block, self.live) = (block, !u32::MAX.unbounded_shl(threads));
         let arguments: Vec<_> = self.launch.arguments.iter().copied().map(Operand::constant).collect();
-        self.local.room = self.launch.stack_limit;
+        (self.local.room, self.local.refills) = (self.launch.stack_limit, self.launch.detector.is_some());
         // GCC's kernels take their stacks in this order.
         let thread = block[0] * u64::from(self.launch.block[1]) + self.identity.thread[1].lane(0);
         let floor = |(start, size): (u64, u64)| start.wrapping_add(thread.wrapping_mul(size));

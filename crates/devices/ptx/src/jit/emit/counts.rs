@@ -91,6 +91,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn add_counts(&mut self) {
+        self.extend_log();
         for (offset, amount) in std::mem::take(&mut self.segment.counts) {
             let count = self.state_field(offset);
             let count = self.builder.ins().iadd(count, amount);

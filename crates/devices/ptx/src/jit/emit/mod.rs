@@ -12,6 +12,7 @@ mod counts;
 mod exits;
 mod formula;
 mod lanes;
+mod traces;
 
 use std::collections::VecDeque;
 use std::mem::offset_of;
@@ -74,6 +75,8 @@ struct Segment {
     nodes: Vec<Node>,
     /// What to add to the words at these offsets from the state.
     counts: Vec<(usize, Value)>,
+    /// The state's address plus the log's length at its start, and how many words it has appended.
+    log: Option<(Value, usize)>,
 }
 
 struct Emitter<'a> {
@@ -104,6 +107,7 @@ struct Emitter<'a> {
     work: i32,
     /// Values are pairs of lanes.
     is_vector: bool,
+    overruns_log: bool,
 }
 
 /// Gives each input its place in the frame.
@@ -158,13 +162,14 @@ pub fn function(
         has_lane_loop: false,
         work: 0,
         is_vector: false,
+        overruns_log: false,
     };
     emitter.all(inputs);
-    let Emitter { mut builder, tables, frame_words, .. } = emitter;
+    let Emitter { mut builder, tables, frame_words, overruns_log, .. } = emitter;
     builder.seal_all_blocks();
     builder.finalize(backend.isa.frontend_config());
     let fits = frame_words * WORD <= FRAME_BYTES && tables.sites.iter().all(|site| site.index < MAX_SITES);
-    fits.then_some((clif, tables))
+    (fits && !overruns_log).then_some((clif, tables))
 }
 
 impl Emitter<'_> {
@@ -315,6 +320,10 @@ impl Emitter<'_> {
                 &Kind::Special(special) => self.special(special, shape),
                 &Kind::Count(counter) => {
                     self.count(pc, counter, before);
+                    continue;
+                }
+                Kind::Trace => {
+                    self.trace(pc);
                     continue;
                 }
                 Kind::Shuffle(_) => self.operand(op.sources[0]),

@@ -16,6 +16,11 @@ use crate::ranges::span;
 /// For which names it holds, and its text for OpenMP and for OpenACC.
 type Help = (fn(&str) -> bool, [String; 2]);
 
+const MOST_FINDINGS: usize = 1000;
+
+/// A finding's kind, severity and place, and what has mapped its data.
+pub type Seen = (Kind, Severity, Vec<Frame>, Option<Frame>);
+
 pub struct Draft {
     finding: Finding,
     stack: Vec<Frame>,
@@ -86,9 +91,18 @@ impl Draft {
         self
     }
 
-    pub fn related(mut self, message: &str, site: impl Into<Option<Site>>) -> Self {
-        let place = site.into().and_then(|site| place(&Frame::Code(site)));
-        self.finding.related.extend(place.map(|place| Related { message: message.into(), place }));
+    pub fn related(self, message: &str, site: impl Into<Option<Site>>) -> Self {
+        self.related_to(message, site.into().map(Frame::Code).as_ref())
+    }
+
+    pub fn related_to(mut self, message: &str, frame: Option<&Frame>) -> Self {
+        self.finding.related.extend(frame.and_then(place).map(|place| Related { message: message.into(), place }));
+        self
+    }
+
+    /// For data that the host's debug information may not know.
+    pub fn named(mut self, name: Option<String>) -> Self {
+        self.finding.variable = name;
         self
     }
 
@@ -113,12 +127,17 @@ impl Draft {
         self.help(text.clone(), text)
     }
 
+    pub fn ask_name(&self) -> Answer {
+        let subject = if self.finding.data.is_some() { self.subject.clone() } else { Subject::default() };
+        let directive = self.named_at.and_then(|site| place(&Frame::Code(site))).map(|place| vec![place]);
+        live::name(subject, &directive.unwrap_or_else(|| self.stack.iter().filter_map(place).collect()))
+    }
+
     fn finish(self, model: Model) -> Finding {
-        let Self { mut finding, stack, subject, help, named_at, .. } = self;
+        let Answer { name, item, is_fortran, .. } = self.ask_name();
+        let Self { mut finding, stack, help, .. } = self;
         finding.stack = stack.iter().filter_map(place).collect();
-        let subject = if finding.data.is_some() { subject } else { Subject::default() };
-        let directive = named_at.and_then(|site| place(&Frame::Code(site))).map(|place| vec![place]);
-        let Answer { name, item, is_fortran } = live::name(subject, directive.as_ref().unwrap_or(&finding.stack));
+        let name = finding.variable.take().or(name);
         let (is_openacc, shown) = (model == Model::OpenAcc, name.as_deref().unwrap_or("..."));
         let sentinel =
             [["#pragma omp ", "#pragma acc "], ["!$omp ", "!$acc "]][usize::from(is_fortran)][usize::from(is_openacc)];
@@ -132,11 +151,19 @@ impl Draft {
 }
 
 impl Checker {
+    /// Whether a finding is the first of its kind at its place, about the data of that item.
+    fn is_new(&mut self, Draft { finding, stack, item, .. }: &Draft) -> bool {
+        if self.seen.len() == MOST_FINDINGS {
+            self.log.blind("only the first 1,000 findings were kept: mend those, and check again");
+        }
+        self.seen.len() < MOST_FINDINGS && self.seen.insert((finding.kind, finding.severity, stack.clone(), item.clone()))
+    }
+
     /// For a finding that a thread of the device may have made, whose stack has none of the program's variables.
     pub fn report_from_device(&mut self, draft: Draft) {
         if self.protection.is_inside_runtime() {
             self.report(draft);
-        } else if self.log.is_new(draft.finding.kind, draft.finding.severity, &draft.stack, draft.item.clone()) {
+        } else if self.is_new(&draft) {
             self.undelivered.push(draft);
         }
     }
@@ -146,7 +173,7 @@ impl Checker {
     }
 
     pub fn report(&mut self, draft: Draft) {
-        if self.log.is_new(draft.finding.kind, draft.finding.severity, &draft.stack, draft.item.clone()) {
+        if self.is_new(&draft) {
             self.publish(draft);
         }
     }
@@ -159,7 +186,7 @@ impl Checker {
         self.log.publish_counts();
         if let Some(message) = stop {
             live::show_error();
-            if std::mem::take(&mut self.log.stops_at_error) {
+            if std::mem::take(&mut self.stops_at_error) {
                 self.stop_for_debugger(&message);
             }
         }

@@ -2,6 +2,7 @@
 
 mod draft;
 mod fatal;
+mod races;
 
 use std::ops::Range;
 
@@ -10,7 +11,8 @@ use map::{DeviceAddr, HostRange, Site};
 use report::findings::Kind;
 use sys::Access;
 
-pub use self::draft::{Draft, subject_of};
+pub use self::draft::{Draft, Seen, subject_of};
+pub use self::races::Case;
 use crate::area::{AreaId, Loss, Story};
 use crate::blocks::BlockInfo;
 use crate::checker::Checker;

@@ -1,6 +1,6 @@
 //! The outline of a C or C++ file.
 
-use super::outline::{Conditions, Kind, Outline, Scope, Token, is_name, region_of, texts, tokens};
+use super::{Conditions, Kind, Outline, Scope, Token, is_name, texts, tokens};
 
 /// Words before a parenthesis that name no function.
 const NOT_FUNCTIONS: [&str; 12] = [
@@ -20,8 +20,8 @@ const NOT_FUNCTIONS: [&str; 12] = [
 
 pub fn outline(text: &str) -> Outline {
     let (mut outline, mut conditions, mut statements) = (Outline::default(), Conditions::default(), Vec::new());
-    // Each region's kind and line, and where its statement starts.
-    let mut regions = Vec::new();
+    // Each directive with its line, and where its statement starts.
+    let mut constructs = Vec::new();
     let text = without_comments_and_strings(text);
     let mut lines = (1..).zip(text.lines());
     while let Some((first, mut line)) = lines.next() {
@@ -46,15 +46,13 @@ pub fn outline(text: &str) -> Outline {
             }
             _ => {}
         }
-        regions.extend(directives.iter().filter_map(|it| region_of(it)).map(|kind| (kind, first, statements.len())));
+        constructs.extend(directives.iter().map(|it| (it.clone(), first, statements.len())));
         outline.directives.extend(directives);
         statements.extend(Some(all).filter(|all| all.first().is_some_and(|it| it.text != "#")).into_iter().flatten());
     }
     outline.scopes.extend(functions(&statements));
-    for (kind, first, start) in regions {
-        outline
-            .scopes
-            .push(Scope { kind, lines: first..=last_line_of_statement(&statements[start..]).unwrap_or(first) });
+    for (directive, first, start) in constructs {
+        outline.add_construct(&directive, || first..=last_line_of_statement(&statements[start..]).unwrap_or(first));
     }
     outline.code.extend(statements);
     outline

@@ -1,6 +1,11 @@
 //! A source file's regions, functions and directives, as far as they can be told without preprocessing it.
 
+pub mod c;
+mod fortran;
+pub mod statements;
+
 use std::ops::RangeInclusive;
+use std::path::Path;
 
 /// A name, a number or one sign. Comments and strings leave none.
 #[derive(Clone, Debug)]
@@ -30,14 +35,54 @@ pub struct Scope {
 #[derive(Debug, Default)]
 pub struct Outline {
     pub is_fortran: bool,
-    /// The statements, and the bodies of macros.
+    /// The statements, and the bodies of macros. Fortran's statements end in `;` too.
     pub code: Vec<Token>,
     /// Each starts with `omp` or `acc`.
     pub directives: Vec<Vec<Token>>,
     pub scopes: Vec<Scope>,
+    /// The lines of each loop whose iterations may run side by side, from its directive on.
+    pub parallel_loops: Vec<RangeInclusive<u32>>,
+    pub atomics: Vec<Atomic>,
+}
+
+#[derive(Debug)]
+pub struct Atomic {
+    pub lines: RangeInclusive<u32>,
+    /// It is `atomic read` or `atomic write`, which may be a plain load or store in PTX.
+    pub is_plain: bool,
+    pub is_conditional: bool,
+}
+
+pub fn read(file: &Path) -> Option<String> {
+    let bytes = Some(file).filter(|file| file.is_file()).and_then(|file| std::fs::read(file).ok())?;
+    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
 }
 
 impl Outline {
+    pub fn of(path: &Path, text: &str) -> Outline {
+        let has_fortrans_directives = || ["!$omp", "!$acc"].iter().any(|it| text.to_ascii_lowercase().contains(it));
+        match &*path.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
+            "f" | "for" | "ftn" | "fpp" => fortran::outline(text, true),
+            "f90" | "f95" | "f03" | "f08" | "fypp" => fortran::outline(text, false),
+            _ if has_fortrans_directives() => fortran::outline(text, false),
+            _ => c::outline(text),
+        }
+    }
+
+    /// `lines` gives those of the construct that the directive starts.
+    fn add_construct(&mut self, directive: &[Token], lines: impl Fn() -> RangeInclusive<u32>) {
+        let words = texts(directive);
+        let has = |wanted: &[&str]| statements::outside_clauses(&words).any(|word| wanted.contains(&word));
+        self.scopes.extend(region_of(directive).map(|kind| Scope { kind, lines: lines() }));
+        if has(&["for", "do", "loop", "distribute", "simd", "taskloop"]) && !has(&["seq", "end", "declare", "ordered"]) {
+            self.parallel_loops.push(lines());
+        }
+        if words.get(1) == Some(&"atomic") {
+            let (is_plain, is_conditional) = (has(&["read", "write"]), directive[0].is_conditional);
+            self.atomics.push(Atomic { lines: lines(), is_plain, is_conditional });
+        }
+    }
+
     pub fn innermost(&self, line: u32) -> Option<&Scope> {
         self.scopes.iter().filter(|scope| scope.lines.contains(&line)).max_by_key(|scope| scope.lines.start())
     }

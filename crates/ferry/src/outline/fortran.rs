@@ -1,6 +1,6 @@
 //! The outline of a Fortran file, in free or fixed form.
 
-use super::outline::{Conditions, Kind, Outline, Scope, Token, is_name, region_of, texts, tokens};
+use super::{Conditions, Kind, Outline, Scope, Token, is_name, region_of, texts, tokens};
 
 struct Statement {
     is_directive: bool,
@@ -14,7 +14,7 @@ pub fn outline(text: &str, is_fixed_form: bool) -> Outline {
         let (words, line) = (texts(tokens), tokens[0].line);
         if *is_directive {
             let lines = || line..=end_of_region(&words, &statements[index + 1..]).unwrap_or(line);
-            outline.scopes.extend(region_of(tokens).map(|kind| Scope { kind, lines: lines() }));
+            outline.add_construct(tokens, lines);
             outline.directives.push(tokens.clone());
             continue;
         }
@@ -26,6 +26,7 @@ pub fn outline(text: &str, is_fixed_form: bool) -> Outline {
             procedures.push((Kind::Function(pair[1].into()), line));
         }
         outline.code.extend_from_slice(tokens);
+        outline.code.extend(tokens.last().map(|last| Token { text: ";".into(), ..last.clone() }));
     }
     outline
 }
@@ -84,12 +85,16 @@ fn without_comment_and_strings(line: &str) -> String {
     code
 }
 
-/// The last line of the region that `directive` starts, given the statements after it.
+/// The last line of the construct that `directive` starts, given the statements after it.
 fn end_of_region(directive: &[&str], rest: &[Statement]) -> Option<u32> {
+    if directive.get(1) == Some(&"atomic") {
+        let mut own = rest.iter().take(if directive.contains(&"capture") { 2 } else { 1 });
+        return Some(own.next_back()?.tokens.last()?.line);
+    }
     let is_loop = directive
         .iter()
         .take_while(|&&word| word != "(")
-        .any(|word| ["do", "loop", "distribute", "simd"].contains(word));
+        .any(|word| ["do", "loop", "distribute", "simd", "taskloop"].contains(word));
     let is_block = rest.first().is_some_and(|first| texts(&first.tokens) == ["block"]);
     let construct = if is_loop { Some("do") } else { is_block.then_some("block") };
     let (mut depth, mut labels) = (usize::from(construct.is_none()), Vec::new());

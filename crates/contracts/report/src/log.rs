@@ -6,12 +6,9 @@ use std::io::{Seek, Write};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
-use events::{DeviceView, Frame};
-use map::HostAddr;
-use report::findings::{Counts, Finding, Kind, Record, Severity, Summary};
-use sys::{PAGE, host_memory};
+use sys::{HostAddr, PAGE, host_memory};
 
-const MOST_FINDINGS: usize = 1000;
+use crate::findings::{Counts, Finding, Record, Summary};
 
 pub struct Log {
     path: PathBuf,
@@ -21,19 +18,16 @@ pub struct Log {
     counts_line: Option<Option<HostAddr>>,
     published: Counts,
     limits: BTreeSet<String>,
-    seen: BTreeSet<(Kind, Severity, Vec<Frame>, Option<Frame>)>,
-    /// `FERRY_CHECK_STOP`.
-    pub stops_at_error: bool,
 }
 
 impl Log {
-    pub fn new() -> Self {
-        let path = PathBuf::from(std::env::var_os("FERRY_CHECK").unwrap_or_default());
-        let stops_at_error = sys::env::setting("FERRY_CHECK_STOP", sys::env::parse_bool).unwrap_or(false);
+    /// `variable` has its path.
+    pub fn new(variable: &str) -> Self {
+        let path = PathBuf::from(std::env::var_os(variable).unwrap_or_default());
         // Absolute, because the program may change its working directory.
         let path = std::path::absolute(&path).unwrap_or(path);
-        let (summary, counts_line, published, limits, seen) = Default::default();
-        Self { path, summary, counts_line, published, limits, seen, stops_at_error }
+        let (summary, counts_line, published, limits) = Default::default();
+        Self { path, summary, counts_line, published, limits }
     }
 
     /// The file is opened each time, because a program may close descriptors that it did not open.
@@ -46,14 +40,6 @@ impl Log {
             ))
         };
         file.and_then(|mut file| file.write_all(line.as_bytes()).map(|()| file)).inspect_err(warn).ok()
-    }
-
-    /// Whether a finding is the first of its kind at its place, about data that `item` has mapped.
-    pub fn is_new(&mut self, kind: Kind, severity: Severity, stack: &[Frame], item: Option<Frame>) -> bool {
-        if self.seen.len() == MOST_FINDINGS {
-            self.blind("only the first 1,000 findings were kept: mend those, and check again");
-        }
-        self.seen.len() < MOST_FINDINGS && self.seen.insert((kind, severity, stack.into(), item))
     }
 
     pub fn add(&mut self, finding: Finding) {
@@ -69,14 +55,6 @@ impl Log {
     pub fn blind(&mut self, text: &str) {
         self.summary.has_blind_spot |= !self.limits.contains(text);
         self.caveat(text);
-    }
-
-    pub fn count_launch(&mut self, on: &dyn DeviceView) {
-        match on.inspector() {
-            Some(_) => self.summary.launches += 1,
-            None => self.blind(&format!("accesses on {on} cannot be watched: use the twin or ptx")),
-        }
-        self.publish_counts();
     }
 
     pub fn publish_counts(&mut self) {
