@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         libc::Elf64_Phdr { p_type, p_flags: libc::PF_X, p_offset, p_vaddr, p_paddr, p_filesz, p_memsz, p_align }
     };
     let headers = [libc::PT_LOAD, libc::PT_GNU_EH_FRAME].map(header).into();
-    let functions = elf::Functions::of(&sys::loaded::Object { name: "".into(), bias: all.start.0, headers });
+    let functions = sys::functions::Functions::of(&sys::loaded::Object { name: "".into(), bias: all.start.0, headers });
     for addr in bytes.iter().rev().take(4).map(|&offset| all.start.plus(offset.into())) {
         assert!(functions.holding(addr).is_none_or(|function| all.covers(function) && function.contains(addr)));
     }

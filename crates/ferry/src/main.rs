@@ -2,6 +2,7 @@
 
 mod check;
 mod child;
+mod compare;
 mod devices;
 mod directive;
 mod flags;
@@ -37,10 +38,10 @@ use crate::program::Unusable;
 const OWN_FAILURE: u8 = 125;
 
 const MORE_HELP: &str = "\
-Build a program with GCC, $(ferry flags), and -fopenmp or -fopenacc, and put `ferry run`, `ferry check` or `ferry profile` before \
+Build a program with GCC, $(ferry flags), and -fopenmp or -fopenacc, and put `ferry run`, `ferry check`, `ferry compare` or `ferry profile` before \
 its name. In an MPI job, put them after the launcher.
 
-The exit status is the program's, except: 1 when `check` or `report` has found an error, 2 for a wrong option, 125 when \
+The exit status is the program's, except: 1 when `check`, `compare` or `report` has found an error, 2 for a wrong option, 125 when \
 ferry itself has failed, 126 when the program cannot be run, and 127 when it does not exist.";
 
 /// Run programs that GCC built with -fopenmp or -fopenacc, with or without a GPU
@@ -49,8 +50,10 @@ ferry itself has failed, 126 when the program cannot be run, and 127 when it doe
 enum Cli {
     /// Run a program on ferry's runtime
     Run(Launch),
-    /// Run a program and report its mapping mistakes, with file and line
+    /// Run a program and report its mapping mistakes and races, with file and line
     Check(check::Check),
+    /// Run each region on the host too, and name the first whose results differ
+    Compare(compare::Compare),
     /// Run a program and show where it launches, moves and wastes, by source line
     Profile(profile::Profile),
     /// Merge and show the findings or profiles that a job's ranks have saved
@@ -104,6 +107,7 @@ fn execute(cli: Cli) -> Result<ExitCode> {
     match cli {
         Cli::Run(launch) => Err(launch.exec()),
         Cli::Check(check) => check.run(),
+        Cli::Compare(compare) => compare.run(),
         Cli::Profile(profile) => profile.run(),
         Cli::Report(merge) => merge.run(),
         Cli::Devices => print(devices::table(&Libdir::unpack()?)?),

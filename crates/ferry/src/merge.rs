@@ -23,7 +23,7 @@ pub struct Merge {
     forms: Forms,
     #[command(flatten)]
     verdict: Verdict,
-    /// What --json has saved of `check` or of `profile`, or `profile --record`
+    /// What --json has saved of `check`, `compare` or `profile`, or `profile --record`
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 }
@@ -112,6 +112,8 @@ impl Merge {
         }
         ensure!(!has_profiles, "some of these are findings and some are profiles: merge each kind apart");
         ensure!(self.forms.trace.is_none() && self.forms.html.is_none(), "--trace and --html are for profiles");
+        let is_of_one_tool = reports.iter().all(|it| it.summary.tool == reports[0].summary.tool);
+        ensure!(is_of_one_tool, "some of these are of `check` and some of `compare`: merge each kind apart");
         let report = check::merged(reports);
         warn_of_gaps(report.job.clone());
         show::to_stdout(&check::show::report(&report, None))?;

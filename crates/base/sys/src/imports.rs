@@ -1,6 +1,6 @@
 //! Puts functions of ours in a loaded object's table of imports.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 
 use crate::HostAddr;
 use crate::{PAGE, arch, raw};
@@ -29,6 +29,21 @@ pub unsafe fn replace(object: &Object, mut substitute: impl FnMut(&CStr) -> Opti
 pub unsafe fn wrap_calls(object: &Object, mut wrapper: impl FnMut(HostAddr) -> Option<HostAddr>) {
     // SAFETY: the caller's promise, and a relocation names the slot.
     unsafe { change_slots(object, &[arch::CALL_RELOCATION], |_, slot| wrapper(host_memory::read_pointer(slot))) }
+}
+
+/// Each slot of the table, with the name of what it holds.
+///
+/// # Safety
+/// The object stays loaded meanwhile.
+pub unsafe fn slots(object: &Object) -> Vec<(HostAddr, CString)> {
+    let mut slots = Vec::new();
+    let note = |name: &CStr, slot| {
+        slots.push((slot, name.into()));
+        None
+    };
+    // SAFETY: the caller's promise, and nothing is changed.
+    unsafe { change_slots(object, &arch::IMPORT_RELOCATIONS, note) };
+    slots
 }
 
 /// # Safety

@@ -10,6 +10,7 @@ pub mod diagnostics;
 pub mod elf;
 pub mod env;
 pub mod fork;
+pub mod functions;
 pub mod futex;
 pub mod host_memory;
 pub mod imports;

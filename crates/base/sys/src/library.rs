@@ -6,7 +6,7 @@ use std::mem::ManuallyDrop;
 use libloading::os::unix;
 
 /// The process's own definition of a symbol, or null. It waits for any library that is being loaded.
-pub(crate) fn global_symbol(name: &CStr) -> *mut c_void {
+pub fn global_symbol(name: &CStr) -> *mut c_void {
     // SAFETY: the name is a C string.
     unsafe {
         let symbol = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());

@@ -141,6 +141,11 @@ pub trait Device: Send + Sync {
     /// Called in the child of a `fork`, which must leave its parent's device alone. Only async-signal-safe calls.
     fn abandon(&self) {}
 
+    /// As [`events::DeviceView::host_view`], for bytes of one block.
+    fn host_view(&self, addr: DeviceAddr, len: usize) -> Option<HostAddr> {
+        self.traits().window.on(addr, len)
+    }
+
     /// Only a device that runs on the host's processor can be checked.
     fn inspector(&self) -> Option<&dyn Inspect> {
         None

@@ -16,5 +16,5 @@ pub use boundary::Boundary;
 pub use event::{Direction, Event, Origin, Payload, Phase, Transfer, Work};
 pub use failure::{Cause, Failure, Frame};
 pub use hazard::{AccessKind, Accessor, Hazard, Problem};
-pub use tools::{Needs, Tool, announce, emit, is_observed, needs, subscribe, touch};
+pub use tools::{MARGIN, Needs, Region, Tool, announce, emit, is_observed, needs, run_region, subscribe, touch};
 pub use view::{DeviceView, Filter, Inspect, LineCounts, Offsets, Sight, Touch, Verdict};

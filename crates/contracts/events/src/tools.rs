@@ -3,6 +3,8 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 
+use map::{HostAddr, HostRange};
+
 use crate::{Event, Origin, Touch, Verdict};
 
 bitflags::bitflags! {
@@ -30,11 +32,35 @@ bitflags::bitflags! {
         const ANY_DEVICE = 1 << 8;
         /// A device that can looks for races, under [`Needs::GUARD_PAGES`]. It starts more teams and gangs for that.
         const RACES = 1 << 9;
+        /// [`Tool::run_region`], under [`Needs::LOCKSTEP`].
+        const HOST_VERSIONS = 1 << 10;
+        /// Each mapped block has [`MARGIN`] bytes of its own on either side.
+        const MARGINS = 1 << 11;
     }
+}
+
+pub const MARGIN: usize = 256;
+
+/// A region whose data is on the device. Either function returns false if it has failed.
+pub struct Region<'a> {
+    /// Its host version.
+    pub function: HostAddr,
+    /// What its clauses name. A pointer is an empty section.
+    pub sections: &'a [HostRange],
+    /// The host version's argument block.
+    pub arguments: &'a [u8],
+    /// It returns when the kernel has ended.
+    pub run_on_device: &'a mut dyn FnMut() -> bool,
+    /// `None` if the host version has no data of its own to work on.
+    pub run_on_host: Option<&'a mut dyn FnMut() -> bool>,
 }
 
 pub trait Tool: Sync {
     fn event(&self, event: Event);
+    /// For the tool that needs [`Needs::HOST_VERSIONS`]. It runs the region on the device once, or else returns false.
+    fn run_region(&self, _origin: Origin, _region: &mut Region) -> bool {
+        false
+    }
     /// For the tool that needs [`Needs::GUARD_PAGES`].
     fn touch(&self, _origin: Origin, _touch: &mut Touch) -> Option<Verdict> {
         None
@@ -75,4 +101,10 @@ pub fn announce(events: &[Event]) {
 
 pub fn touch(origin: Origin, mut touch: Touch) -> Verdict {
     TOOLS.iter().map_while(OnceLock::get).find_map(|tool| tool.touch(origin, &mut touch)).unwrap_or(Verdict::Fault)
+}
+
+pub fn run_region(origin: Origin, mut region: Region) {
+    if !TOOLS.iter().map_while(OnceLock::get).any(|tool| tool.run_region(origin, &mut region)) {
+        (region.run_on_device)();
+    }
 }

@@ -11,6 +11,12 @@ pub trait DeviceView: Display + Sync {
     fn backend_name(&self) -> &'static str;
     /// Reads without waiting for any queue. False if that fails.
     fn read(&self, from: DeviceAddr, into: &mut [u8]) -> bool;
+    /// Likewise.
+    fn write(&self, to: DeviceAddr, bytes: &[u8]) -> bool;
+    /// Where the host can read these bytes in place, if it can.
+    fn host_view(&self, addr: DeviceAddr, len: usize) -> Option<HostAddr>;
+    /// Whether device code can follow this address as it is.
+    fn can_access(&self, addr: HostAddr) -> bool;
     /// Whether `addr` lies in a `declare target link` variable. It does not wait for the map.
     fn is_link(&self, addr: HostAddr) -> bool;
     fn inspector(&self) -> Option<&dyn Inspect>;

@@ -1,4 +1,4 @@
-//! The findings of `ferry check`.
+//! The findings of `ferry check` and `ferry compare`.
 //!
 //! The library appends one [`Record`] to a log for each, at once, so that they survive a crash. It knows only code
 //! addresses. The command adds source lines, folds repeats, and saves a [`Report`].
@@ -106,6 +106,22 @@ pub struct Data {
     pub symbol: Option<SourceLocation>,
 }
 
+/// How a region's results differ. Numbers are text, because JSON has no NaN.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mismatch {
+    /// Counts the region's runs, from 1.
+    pub run: u64,
+    /// The subscripts of the first value that differs.
+    pub index: Vec<i64>,
+    pub host: String,
+    pub device: String,
+    /// How many values differ, of how many.
+    pub count: u64,
+    pub total: u64,
+    pub most_absolute: String,
+    pub most_relative: String,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub kind: Kind,
@@ -118,6 +134,8 @@ pub struct Finding {
     pub variable: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub data: Option<Data>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mismatch: Option<Mismatch>,
     /// Innermost first.
     #[serde(default)]
     pub stack: Vec<SourceLocation>,
@@ -134,8 +152,22 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(kind: Kind, severity: Severity, message: String, stack: Vec<SourceLocation>) -> Self {
-        let (place, variable, data, related, help, ranks) = Default::default();
-        Self { kind, severity, message, place, variable, data, stack, related, help, count: 1, ranks }
+        let (place, variable, data, mismatch, related, help, ranks) = Default::default();
+        Self { kind, severity, message, place, variable, data, mismatch, stack, related, help, count: 1, ranks }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ToolName {
+    #[default]
+    Check,
+    Compare,
+}
+
+impl fmt::Display for ToolName {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(out)
     }
 }
 
@@ -143,8 +175,11 @@ impl Finding {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Summary {
+    pub tool: ToolName,
     /// Regions that ran on a device that can be checked.
     pub launches: u64,
+    /// Those of them that could not run on the host too, and so were not compared.
+    pub run_once: u64,
     /// Pages of which only the first accesses were seen.
     pub sampled_pages: u64,
     /// Mappings that went unwatched for a part of the run or all of it.
@@ -169,27 +204,28 @@ pub struct Summary {
     pub to_complete: Vec<String>,
 }
 
-/// The launches, sampled pages, unwatched mappings and untraced work of a summary.
-pub type Counts = [u64; 4];
+/// The numbers of a summary, of which all but the first say what was missed.
+pub type Counts = [u64; 5];
 
 impl Summary {
     pub fn counts(&self) -> Counts {
-        [self.launches, self.sampled_pages, self.unwatched_mappings, self.untraced_work]
+        [self.launches, self.run_once, self.sampled_pages, self.unwatched_mappings, self.untraced_work]
     }
 
-    pub fn with_counts(self, [launches, sampled_pages, unwatched_mappings, untraced_work]: Counts) -> Self {
-        Self { launches, sampled_pages, unwatched_mappings, untraced_work, ..self }
+    pub fn with_counts(self, [launches, run_once, sampled_pages, unwatched_mappings, untraced_work]: Counts) -> Self {
+        Self { launches, run_once, sampled_pages, unwatched_mappings, untraced_work, ..self }
     }
 
     /// A line of the log whose length does not depend on the counts.
-    pub fn counts_line(counts: Counts) -> String {
-        let line = |counts| Record::Summary(Self::default().with_counts(counts)).to_line();
-        format!("{:1$}\n", line(counts).trim_end(), line([u64::MAX; 4]).len())
+    pub fn counts_line(tool: ToolName, counts: Counts) -> String {
+        let line = |counts| Record::Summary(Self { tool, ..Self::default() }.with_counts(counts)).to_line();
+        format!("{:1$}\n", line(counts).trim_end(), line([u64::MAX; 5]).len())
     }
 
     pub fn add(&mut self, other: Self) {
         let (own, more) = (self.counts(), other.counts());
         *self = std::mem::take(self).with_counts(std::array::from_fn(|index| own[index].saturating_add(more[index])));
+        self.tool = self.tool.max(other.tool);
         self.has_blind_spot |= other.has_blind_spot;
         self.has_hooks |= other.has_hooks;
         self.lacks_race_check |= other.lacks_race_check;

@@ -51,6 +51,8 @@ pub struct Question {
     pub frames: Vec<Frame>,
     /// The object that the data lies in, if it is static, and its bias.
     pub holder: Option<(String, u64)>,
+    /// The data's allocation is then not known.
+    pub wants_shape: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,6 +73,39 @@ pub struct Answer {
     /// The section as an item of a clause, where the source could have one.
     pub item: Option<String>,
     pub is_fortran: bool,
+    pub shape: Option<Shape>,
+}
+
+/// The numbers in some data, which is elements of one type from `start` on.
+#[derive(Serialize, Deserialize)]
+pub struct Shape {
+    pub start: u64,
+    pub stride: u64,
+    /// By their offsets in an element.
+    pub fields: Vec<Field>,
+    /// Each one's first subscript and its count, the fastest first. A scalar has none.
+    pub dimensions: Vec<(i64, u64)>,
+}
+
+/// A number, or several in a row.
+#[derive(Serialize, Deserialize)]
+pub struct Field {
+    pub offset: u64,
+    pub class: Class,
+    pub size: u64,
+    pub count: u64,
+    /// What follows the element's name. `[]` stands for the subscript.
+    pub name: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Class {
+    Signed,
+    Unsigned,
+    Float,
+    /// The x87's long double.
+    Extended,
+    Unknown,
 }
 
 /// Who races.
@@ -85,6 +120,8 @@ pub enum Between {
 pub enum Symptom {
     /// The region has run, and its source may show what its accesses cannot.
     None,
+    /// Its results are not the host's, which the source may mean them not to be.
+    Mismatch,
     Unset,
     SameValue,
     Race {
@@ -133,6 +170,11 @@ pub fn place_of(Position { object, address }: Position) -> SourceLocation {
     SourceLocation { object: Some(path::encode(&object)), address: Some(address as u64), ..SourceLocation::default() }
 }
 
+/// `None` in a runtime's own code.
+pub fn place_of_call(site: Site) -> Option<SourceLocation> {
+    source::position_of_call(site).filter(|position| !source::is_runtime(&position.object)).map(place_of)
+}
+
 /// Whether the command has started this process. The first call reads the environment.
 pub fn is_served() -> bool {
     ADDRESS.is_some()
@@ -151,10 +193,19 @@ pub fn show_error() {
 }
 
 pub fn name(subject: Subject, places: &[SourceLocation]) -> Answer {
+    ask(subject, places, false)
+}
+
+/// With its shape.
+pub fn describe(subject: Subject, places: &[SourceLocation]) -> Answer {
+    ask(subject, places, true)
+}
+
+fn ask(subject: Subject, places: &[SourceLocation], wants_shape: bool) -> Answer {
     let question = || {
         let start = HostAddr(subject.bytes.start);
         let holder = source::position(start).map(|it| (path::encode(&it.object), (start.0 - it.address) as u64));
-        Request::Name(Box::new(Question { subject, places: places.into(), frames: own_frames(), holder }))
+        Request::Name(Box::new(Question { subject, places: places.into(), frames: own_frames(), holder, wants_shape }))
     };
     exchange(question).unwrap_or_default()
 }

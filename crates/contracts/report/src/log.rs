@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use sys::{HostAddr, PAGE, host_memory};
 
-use crate::findings::{Counts, Finding, Record, Summary};
+use crate::findings::{Counts, Finding, Record, Summary, ToolName};
 
 pub struct Log {
     path: PathBuf,
@@ -22,12 +22,12 @@ pub struct Log {
 
 impl Log {
     /// `variable` has its path.
-    pub fn new(variable: &str) -> Self {
+    pub fn new(variable: &str, tool: ToolName) -> Self {
         let path = PathBuf::from(std::env::var_os(variable).unwrap_or_default());
         // Absolute, because the program may change its working directory.
         let path = std::path::absolute(&path).unwrap_or(path);
-        let (summary, counts_line, published, limits) = Default::default();
-        Self { path, summary, counts_line, published, limits }
+        let (counts_line, published, limits) = Default::default();
+        Self { path, summary: Summary { tool, ..Summary::default() }, counts_line, published, limits }
     }
 
     /// The file is opened each time, because a program may close descriptors that it did not open.
@@ -59,13 +59,13 @@ impl Log {
 
     pub fn publish_counts(&mut self) {
         let counts = self.summary.counts();
-        let bare = Summary::default().with_counts(counts);
+        let bare = Summary { tool: self.summary.tool, ..Summary::default() }.with_counts(counts);
         if self.summary != bare {
             let rest = std::mem::replace(&mut self.summary, bare);
-            self.append(&Record::Summary(rest.with_counts([0; 4])).to_line());
+            self.append(&Record::Summary(rest.with_counts(Counts::default())).to_line());
         }
         if std::mem::replace(&mut self.published, counts) != counts {
-            let line = Summary::counts_line(counts);
+            let line = Summary::counts_line(self.summary.tool, counts);
             let place = self.counts_line.unwrap_or_else(|| self.map_line(&line));
             // SAFETY: the line lies there, and always has this length.
             self.counts_line.insert(place).inspect(|&place| unsafe { host_memory::write(place, line.as_bytes()) });
@@ -95,8 +95,9 @@ impl Log {
     pub fn finish(&mut self) {
         self.publish_counts();
         if self.counts_line.take_if(|place| place.is_none()).is_some() {
-            self.append(&Summary::counts_line(self.published));
-            (self.summary, self.published) = Default::default();
+            self.append(&Summary::counts_line(self.summary.tool, self.published));
+            self.published = Counts::default();
+            self.summary = std::mem::take(&mut self.summary).with_counts(self.published);
         }
     }
 }

@@ -204,6 +204,10 @@ impl Device for Gpu {
         self.shared.context.keep_current()
     }
 
+    fn host_view(&self, addr: DeviceAddr, _: usize) -> Option<HostAddr> {
+        self.shared.context.driver.ptx()?.host_view(addr)
+    }
+
     fn inspector(&self) -> Option<&dyn Inspect> {
         self.shared.context.inspector.map(|ptx| ptx as _)
     }

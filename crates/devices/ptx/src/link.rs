@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::code::Code;
+use crate::code::{Code, Kind};
 use crate::decode::{Extras, Resolve, decode, find_joins, find_temporaries};
 use crate::limits::{IMAGE_BYTES, STATIC_SHARED_MEMORY};
 use crate::races::{self, Role};
@@ -209,8 +209,13 @@ impl Program {
     /// An image starts with the program's own unit. Where several have been linked together, the others' have regions.
     pub(crate) fn role(&self, item: usize) -> Role {
         let unit = self.items[item].unit;
+        let has_fence = || self.code(item, Extras::default(), |_| 0).is_some_and(|it| it.ops.iter().any(|op| matches!(op.kind, Kind::Fence)));
         let is_region = |symbol: &Symbol| symbol.name.contains("$_omp_fn$") && symbol.is_defined();
-        if unit == 0 || self.units[unit].symbols.iter().any(is_region) { Role::Program } else { Role::of_library(&self.symbol(item).name) }
+        match Role::of_library(&self.symbol(item).name) {
+            _ if unit == 0 || self.units[unit].symbols.iter().any(is_region) => Role::Program,
+            Role::Runtime if !has_fence() => Role::Untraced,
+            role => role,
+        }
     }
 
     /// Decodes a function for running; `None` for a variable.

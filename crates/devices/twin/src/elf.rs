@@ -1,9 +1,8 @@
-//! What both sides need to know about an object of the program's: from its file, and from its unwinding table.
+//! What both sides need to know about an object of the program's, from its file.
 
 use std::collections::BTreeMap;
 
 use device::images::HostTables;
-use gimli::{BaseAddresses, EhFrameHdr, NativeEndian};
 use map::{HostAddr, HostRange};
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader, Sym};
@@ -131,38 +130,4 @@ pub fn symbols(object: &Object) -> Option<Symbols> {
         }
     }
     Some(found)
-}
-
-/// Where an object's functions start, which survives `strip` because unwinding needs it.
-pub struct Functions {
-    starts: Vec<HostAddr>,
-    code: Vec<HostRange>,
-}
-
-impl Functions {
-    pub fn of(object: &Object) -> Self {
-        let (header, _) = object.segments(libc::PT_GNU_EH_FRAME).next().unwrap_or_default();
-        // SAFETY: it is a segment of a loaded object.
-        let bytes = unsafe { host_memory::bytes(header) };
-        let bases = BaseAddresses::default().set_eh_frame_hdr(header.start.0 as u64);
-        let parsed = EhFrameHdr::new(&bytes, NativeEndian).parse(&bases, size_of::<usize>() as u8).ok();
-        let table = parsed.as_ref().and_then(|parsed| parsed.table());
-        let entries = table.iter().flat_map(|table| table.iter(&bases).map_while(Result::ok));
-        let starts = entries.map(|(start, _)| HostAddr(start.pointer() as usize)).collect();
-        let code = object.segments(libc::PT_LOAD).filter(|(_, flags)| flags & libc::PF_X != 0).map(|(range, _)| range);
-        Self { starts, code: code.collect() }
-    }
-
-    /// The function that has the instruction at `addr`.
-    pub fn holding(&self, addr: HostAddr) -> Option<HostRange> {
-        let index = self.starts.partition_point(|&start| start <= addr).checked_sub(1)?;
-        self.at(self.starts[index]).filter(|function| function.contains(addr))
-    }
-
-    /// The bytes from `start` to the next function, if a function is known to start there.
-    pub fn at(&self, start: HostAddr) -> Option<HostRange> {
-        let index = self.starts.binary_search(&start).ok()?;
-        let end = self.code.iter().find(|code| code.contains(start))?.end();
-        Some(HostRange::between(start, self.starts.get(index + 1).map_or(end, |&next| next.min(end))))
-    }
 }

@@ -5,7 +5,7 @@
 //! | the host runtime | keeps its settings, and starts workers of its own |
 //! | registered images, OpenACC's callbacks and choice of device, pinned blocks | kept whole (`sys::fork::Inherited`) |
 //! | open devices, and the threads of `nowait` and `async` | left to the parent. The child can open its own, unless the parent had data on one |
-//! | the checker | starts afresh, and logs to the same file |
+//! | the checker and the comparison | start afresh, and log to the same file |
 //! | the profiler | starts a journal of its own |
 
 /// The locks are taken outermost first.
@@ -25,6 +25,7 @@ extern "C" fn in_child() {
     check::after_fork_in_child();
     sys::fork::resume();
     offload::devices::after_fork_in_child();
+    compare::after_fork_in_child();
     profile::after_fork_in_child();
     sched::process::after_fork_in_child();
 }

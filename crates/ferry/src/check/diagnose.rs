@@ -42,6 +42,8 @@ impl Sources {
         let is_own_line = |at: usize| case.accesses[at].1;
         match case.symptom {
             Symptom::None => region.map(lost_reductions).unwrap_or_default(),
+            Symptom::Mismatch => Vec::from_iter(region.and_then(asks_where_it_runs)),
+            Symptom::Unset | Symptom::SameValue if spots[0].is_some_and(Spot::keeps_counters) && is_own_line(0) => Vec::new(),
             Symptom::Unset => vec![unset(spots[0].filter(|_| is_own_line(0)), case)],
             symptom => {
                 // C++'s atomic operations are in its headers.
@@ -88,6 +90,12 @@ impl<'a> Spot<'a> {
         let statements = self.statements();
         let calls_one = statements.iter().flat_map(|it| &it.words).any(|word| word.starts_with("__atomic_"));
         (is_under_one || !statements.is_empty()).then_some(is_under_one || calls_one)
+    }
+
+    /// Whether the code of this line is GCC's for a loop's counters, which it handles loosely if there are no iterations.
+    fn keeps_counters(self) -> bool {
+        let is_directive = self.outline.directives.iter().any(|it| it[0].line == self.line && !texts(it).contains(&"reduction"));
+        is_directive && self.statements().is_empty()
     }
 
     /// The innermost loop around it whose iterations may run side by side.
@@ -201,6 +209,22 @@ fn unset(spot: Option<Spot>, case: &Case) -> Diagnosis {
         None => "a private or local variable starts with no value: set it first".into(),
     };
     Diagnosis { name: private.map(Into::into), line: None, help }
+}
+
+fn asks_where_it_runs(spot: Spot) -> Option<Diagnosis> {
+    const ROUTINES: [&str; 9] = [
+        "omp_is_initial_device",
+        "acc_on_device",
+        "omp_get_device_num",
+        "omp_get_num_teams",
+        "omp_get_team_num",
+        "omp_get_num_threads",
+        "omp_get_max_threads",
+        "omp_get_thread_num",
+        "omp_get_wtime",
+    ];
+    let routine = spot.statements_in(spot.region()?).into_iter().flat_map(|it| it.words).find(|word| ROUTINES.contains(word))?;
+    Some(Diagnosis { help: format!("the region calls `{routine}`, so it may be meant to differ"), ..Diagnosis::default() })
 }
 
 /// A scalar that no clause names is each team's or gang's own. If a parallel loop does nothing with it but accumulate, the

@@ -13,7 +13,7 @@ use std::process::{ExitCode, ExitStatus};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use clap::builder::BoolishValueParser;
-use report::findings::{Finding, Kind, Report, Severity};
+use report::findings::{Finding, Kind, Report, Severity, Summary, ToolName, watched_names};
 use report::job::Rank;
 
 use fold::fold;
@@ -59,8 +59,9 @@ impl Verdict {
     }
 }
 
+/// What becomes of a run's findings.
 #[derive(Args)]
-pub struct Check {
+pub struct Findings {
     /// Also write the findings to this file, as JSON. In a name, %r is the rank and %p the process
     #[arg(long, value_name = "FILE", env = "FERRY_JSON")]
     json: Option<PathBuf>,
@@ -70,14 +71,20 @@ pub struct Check {
     /// Add this run's findings to a suppression file
     #[arg(long, value_name = "FILE", env = "FERRY_WRITE_SUPPRESSIONS")]
     write_suppressions: Option<PathBuf>,
+    #[command(flatten)]
+    verdict: Verdict,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    findings: Findings,
     /// Watch these variables exactly, however long that takes; `all` for every one
     #[arg(long, value_name = "NAME", env = "FERRY_WATCH", value_delimiter = ',')]
     watch: Vec<String>,
     /// Do not look for races and unset private variables, which is faster on ptx
     #[arg(long, env = "FERRY_NO_RACES", value_parser = BoolishValueParser::new())]
     no_races: bool,
-    #[command(flatten)]
-    verdict: Verdict,
     /// Stop the program at the first error, for gdb to attach
     #[arg(long, env = "FERRY_CHECK_STOP", value_parser = BoolishValueParser::new())]
     stop: bool,
@@ -91,20 +98,33 @@ impl Check {
             Device::Auto | Device::Twin | Device::Ptx => {}
             _ => bail!("only the twin and ptx can be checked: leave out --device, or give one of those"),
         }
+        let watch = self.watch.join(",");
+        let own = [("FERRY_CHECK_STOP", self.stop.to_string()), ("FERRY_NO_RACES", self.no_races.to_string()), ("FERRY_WATCH", watch.clone())];
+        let variables = own.into_iter().chain(MPI_SETTINGS.map(|(name, value)| (name, value.into()))).collect();
+        self.findings.collect(ToolName::Check, &self.launch, variables, |Summary { watched, limits, .. }| {
+            let unknown = watched_names(&watch).into_iter().filter(|name| name != "all" && !watched.contains(name));
+            limits.extend(unknown.map(|name| format!("--watch: no mapped data is named `{name}`, or the build lacks -g")));
+        })
+    }
+}
+
+impl Findings {
+    /// Runs the program with a tool and these variables. `complete` adds to the summary.
+    pub fn collect(&self, tool: ToolName, launch: &Launch, variables: Vec<(&str, String)>, complete: impl FnOnce(&mut Summary)) -> Result<ExitCode> {
         let suppressions = self.suppress.as_deref().map(Suppressions::read).transpose()?.unwrap_or_default();
         let json = self.json.as_deref().map(Output::named).transpose()?;
         let new_suppressions = self.write_suppressions.as_deref().map(Output::named).transpose()?;
         inputs::ensure_distinct(json.iter().chain(&new_suppressions))?;
-        inputs::ensure_kept(&self.launch.inputs(), json.iter().chain(&new_suppressions))?;
+        inputs::ensure_kept(&launch.inputs(), json.iter().chain(&new_suppressions))?;
         // --write-suppressions only adds to its file, which may be that of --suppress but must be of that kind.
         inputs::ensure_kept(self.suppress.as_slice(), &json)?;
         new_suppressions.iter().try_for_each(|file| suppress::extended(file.path(), &[]).map(drop))?;
         let log = output::in_memory().context("cannot create a file for the findings")?;
-        let mut command = self.launch.command()?;
-        command.env("FERRY_CHECK", output::path_of(&log)).env("FERRY_CHECK_STOP", self.stop.to_string());
-        command.env("FERRY_WATCH", self.watch.join(",")).env("FERRY_NO_RACES", self.no_races.to_string()).envs(MPI_SETTINGS);
+        let mut command = launch.command()?;
+        let [own, other] = if tool == ToolName::Check { ["FERRY_CHECK", "FERRY_COMPARE"] } else { ["FERRY_COMPARE", "FERRY_CHECK"] };
+        command.env(own, output::path_of(&log)).env_remove(other).envs(variables);
         let (log, mut shown) = (output::path_of(&log), None);
-        let status = live::run(command, &self.launch.command_line[0], || {
+        let status = live::run(command, &launch.command_line[0], || {
             if shown.is_none() {
                 let mut findings = read_log(&log).unwrap_or_default().findings.into_iter();
                 shown = findings.find(|finding| finding.severity == Severity::Error && !suppressions.cover(finding));
@@ -114,13 +134,8 @@ impl Check {
 
         let mut report = read_log(&log)?;
         note_signal(&mut report, status);
-        for name in report::findings::watched_names(&self.watch.join(","))
-            .into_iter()
-            .filter(|name| name != "all")
-            .filter(|name| !report.summary.watched.contains(name))
-        {
-            report.summary.limits.push(format!("--watch: no mapped data is named `{name}`, or the build lacks -g"));
-        }
+        report.summary.tool = tool;
+        complete(&mut report.summary);
         coverage::judge(&mut report.summary);
         if report.job.is_empty() {
             report.job.extend(Rank::own());

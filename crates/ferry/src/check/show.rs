@@ -56,7 +56,7 @@ pub fn report(report: &Report, shown: Option<&Finding>) -> String {
     let [errors, warnings] = [Severity::Error, Severity::Warning]
         .map(|severity| counted(report.count(severity) as u64, &severity.to_string()));
     let suppressed = if report.suppressed > 0 { format!(", {} suppressed", report.suppressed) } else { String::new() };
-    let mut say = |line: &str| _ = writeln!(text, "ferry check: {}", printable(line));
+    let mut say = |line: &str| _ = writeln!(text, "ferry {}: {}", summary.tool, printable(line));
     let ranks = show::ranks(&report.ranks()).map(|ranks| format!(" on {ranks}")).unwrap_or_default();
     say(&format!("{errors} and {warnings} in {}{ranks}{suppressed}", counted(summary.launches, "region")));
     for first in first.into_iter().filter(|first| first.count > 1) {

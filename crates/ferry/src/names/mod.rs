@@ -2,6 +2,7 @@
 
 mod dwarf;
 mod paths;
+mod shape;
 mod values;
 
 use std::collections::{BTreeSet, HashMap};
@@ -42,7 +43,18 @@ impl Names {
 
     /// `memory` is that of the process which asks.
     pub fn answer(&mut self, question: &Question, memory: &File, places: &mut Locations) -> Answer {
-        let Question { subject, frames, holder, .. } = question;
+        /// How far before its section a pointer is looked for.
+        const FURTHEST_START: usize = 1 << 36;
+        let (subject, answer) = (&question.subject, self.answer_about(&question.subject, question, memory, places));
+        if answer.name.is_some() || !question.wants_shape {
+            return answer;
+        }
+        let block = subject.block.start.saturating_sub(FURTHEST_START)..subject.block.end;
+        self.answer_about(&Subject { block, ..subject.clone() }, question, memory, places)
+    }
+
+    fn answer_about(&mut self, subject: &Subject, question: &Question, memory: &File, places: &mut Locations) -> Answer {
+        let Question { frames, holder, .. } = question;
         let units: Vec<_> =
             frames.iter().filter_map(|it| Some((it, self.of(&it.object)?.root_at(it.address)?))).collect();
         let is_fortran = units.first().is_some_and(|(_, unit)| unit.is_fortran());
@@ -65,7 +77,13 @@ impl Names {
             let variables = self.of(&object).into_iter().flat_map(DebugInfo::roots).flat_map(|unit| unit.variables());
             found.extend(variables.flat_map(|it| paths::from(it.die, Context { memory, bias, frame: None }, subject)));
         }
-        let (name, item) = best(found, subject, &statement).map(|path| (path.name, path.item)).unzip();
-        Answer { name, item: item.flatten(), is_fortran }
+        // A pointer that only lies somewhere below the data must be one that the directive has.
+        let is_used = |path: &Path| words(&path.name).pop().is_some_and(|last| words(&statement).contains(&last));
+        found.retain(|path| subject.block == question.subject.block || is_used(path));
+        let path = best(found, subject, &statement);
+        let context = Context { memory, bias: 0, frame: units.first().map(|&(frame, _)| frame) };
+        let shape = path.as_ref().filter(|_| question.wants_shape).and_then(|path| shape::of(path, context));
+        let (name, item) = path.map(|path| (path.name, path.item)).unzip();
+        Answer { name, item: item.flatten(), is_fortran, shape }
     }
 }

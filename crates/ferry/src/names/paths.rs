@@ -21,6 +21,9 @@ pub struct Path {
     pub item: Option<String>,
     /// The address of what it denotes or points to.
     pub start: u64,
+    /// What lies there, and the first subscript and the count in each of its dimensions, the fastest first.
+    pub element: Option<Die>,
+    pub dimensions: Vec<(i64, u64)>,
 }
 
 #[derive(Clone)]
@@ -82,10 +85,10 @@ impl Search<'_> {
         (self.block.start..=self.bytes.start).contains(&start)
     }
 
-    fn add(&mut self, node: &Node, start: u64, subscript: Option<String>) {
+    fn add(&mut self, node: &Node, start: u64, subscript: Option<String>, (element, dimensions): (Option<Die>, &[(i64, u64)])) {
         let name = node.name.trim_start_matches("this->");
         let item = subscript.map(|subscript| format!("{name}{subscript}"));
-        self.found.push(Path { name: name.into(), item, start });
+        self.found.push(Path { name: name.into(), item, start, element, dimensions: dimensions.into() });
     }
 
     fn visit(&mut self, node: &Node) -> Option<()> {
@@ -97,7 +100,7 @@ impl Search<'_> {
             Location::Memory(at) if tag == DW_TAG_array_type => self.array(node, &self.context.array(node.ty, at)?),
             Location::Memory(at) if is_structure(node.ty) => self.structure(node, at),
             Location::Memory(at) if self.holds(at, self.context.size(node.ty)?) => {
-                self.add(node, at, Some(String::new()))
+                self.add(node, at, Some(String::new()), (Some(node.ty), &[]))
             }
             _ if tag == DW_TAG_pointer_type => self.pointer(node, self.context.number(node.at, 8)?)?,
             _ => {}
@@ -121,7 +124,7 @@ impl Search<'_> {
         if self.leads_there(start) && !is_one_structure {
             let dimension = size.map(|stride| Dimension { first: 0, count: u64::MAX, stride });
             let subscript = dimension.filter(|_| node.hidden.is_none()).and_then(|it| self.span(start, it));
-            self.add(node, start, subscript.map(|(first, count)| format!("[{first}:{count}]")));
+            self.add(node, start, subscript.map(|(first, count)| format!("[{first}:{count}]")), (ty, &[(0, u64::MAX)]));
         } else if let Some(ty) = ty.filter(|&ty| may_lead_on(ty)) {
             let target = Node { ty, hidden: None, ..node.clone() };
             match node.hidden.as_deref() {
@@ -174,7 +177,7 @@ impl Search<'_> {
             });
         }
         if !is_in_member && self.holds(at, self.context.size(node.ty).unwrap_or(0)) {
-            self.add(node, at, Some(if node.joint == "->" { "[0:1]".into() } else { String::new() }));
+            self.add(node, at, Some(if node.joint == "->" { "[0:1]".into() } else { String::new() }), (Some(node.ty), &[]));
         }
     }
 
@@ -182,7 +185,7 @@ impl Search<'_> {
         let (start, is_fortran) = (array.start, node.ty.is_fortran());
         let Some((outermost, len)) = array.outermost().zip(array.len()).filter(|_| start != 0) else {
             if self.leads_there(start) {
-                self.add(node, start, Some(String::new()));
+                self.add(node, start, Some(String::new()), (Some(array.element), &[(is_fortran.into(), u64::MAX)]));
             }
             return;
         };
@@ -199,7 +202,7 @@ impl Search<'_> {
                     ),
                     false => format!("[{first}:{count}]"),
                 });
-            self.add(node, start, if is_whole { Some(String::new()) } else { part });
+            self.add(node, start, if is_whole { Some(String::new()) } else { part }, (Some(array.element), &array.fastest_first().unwrap_or_default()));
         } else if may_lead_on(array.element) && array.dimensions.iter().flatten().count() == 1 {
             self.queue.extend((0..outermost.count.min(MOST_ELEMENTS)).map(|index| {
                 let subscript = outermost.first.wrapping_add_unsigned(index);

@@ -155,6 +155,15 @@ impl Array {
         if self.element.is_fortran() { dimensions.last() } else { dimensions.first() }.copied()
     }
 
+    /// Each dimension's first subscript and count.
+    pub fn fastest_first(&self) -> Option<Vec<(i64, u64)>> {
+        let mut dimensions = self.dimensions.clone()?;
+        if !self.element.is_fortran() {
+            dimensions.reverse();
+        }
+        Some(dimensions.iter().map(|it| (it.first, it.count)).collect())
+    }
+
     pub fn len(&self) -> Option<u64> {
         self.outermost().and_then(|it| it.stride.checked_mul(it.count))
     }

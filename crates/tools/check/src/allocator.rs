@@ -14,8 +14,9 @@ const CHUNK_BYTES: usize = 256 << 10;
 const CLASSES: usize = LARGEST_SMALL.ilog2() as usize + 1;
 /// Stands in for the head of a list that a thread is using.
 const BUSY: usize = 1;
+const PATIENT_TRIES: usize = 200;
 
-/// For each power of two, lists of spare blocks that are linked through their first words. Nobody ever waits for a
+/// For each power of two, lists of spare blocks that are linked through their first words. Nobody waits long for a
 /// list, since its user may be the code that a handler has interrupted. So each size has several lists.
 static SPARE: [[AtomicUsize; 8]; CLASSES] = [const { [const { AtomicUsize::new(0) }; 8] }; CLASSES];
 
@@ -49,8 +50,10 @@ fn small_size(layout: Layout) -> Option<usize> {
 
 fn with_list<T>(size: usize, work: impl FnOnce(&mut usize) -> T) -> T {
     let take = |list: &'static AtomicUsize| Some((list, list.swap(BUSY, Acquire))).filter(|&(_, head)| head != BUSY);
+    // A thread that went on to an empty list at once would take new memory each time, and give it back to the first.
+    let patiently = || (0..PATIENT_TRIES).find_map(|_| take(&SPARE[size.ilog2() as usize][0]).or_else(|| { std::hint::spin_loop(); None }));
     let (list, mut head) = loop {
-        match SPARE[size.ilog2() as usize].iter().find_map(take) {
+        match patiently().or_else(|| SPARE[size.ilog2() as usize].iter().find_map(take)) {
             Some(taken) => break taken,
             None => raw::yield_now(),
         }

@@ -31,6 +31,14 @@ pub fn references(code: &[u8], start: usize) -> impl Iterator<Item = Reference> 
     })
 }
 
+/// The word through which `code` jumps at once, if it is a stub for an imported function.
+pub fn jump_slot(code: &[u8], start: usize) -> Option<Reference> {
+    let mut instructions = Decoder::with_ip(64, code, start as u64, DecoderOptions::NONE).into_iter();
+    let jump = instructions.find(|it| it.mnemonic() != Mnemonic::Endbr64).filter(|it| it.mnemonic() == Mnemonic::Jmp)?;
+    let (target, kind) = of_operand(&jump, 0).filter(|&(_, kind)| kind == Use::Access)?;
+    Some(Reference { instruction: jump.ip() as usize, target: target as usize, kind })
+}
+
 fn of_operand(instruction: &Instruction, operand: u32) -> Option<(u64, Use)> {
     Some(match instruction.op_kind(operand) {
         OpKind::NearBranch64 => (instruction.near_branch64(), Use::Branch),

@@ -34,8 +34,9 @@ impl Record {
 
     /// Neighbouring integers differ in it, and so do floats that differ only in their exponents.
     #[inline(always)]
-    pub fn hash(value: u64) -> u64 {
-        (value ^ value >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58 << Self::HASH_SHIFT
+    pub fn hash(value: u64, size_log2: u32) -> u64 {
+        let value = value & u64::MAX >> (64 - (8 << size_log2));
+        u64::from(((value ^ value >> 32) as u32).wrapping_mul(0x9e37_79b9) >> 26) << Self::HASH_SHIFT
     }
 
     #[inline(always)]

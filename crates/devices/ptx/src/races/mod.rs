@@ -9,7 +9,7 @@
 //! | `trace` | the log's entries |
 //! | `sites` | which code is traced, its lines, and what becomes of the values that it loads |
 //! | `clock`, `order` | happens-before, from barriers, fences and atomic operations |
-//! | `history`, `shadow` | the earlier accesses to one word, and where those are kept |
+//! | `history`, `shadow`, `windows` | the earlier accesses to one word, where those are kept, and the quick ways to add one |
 //! | `monitor`, `unset` | reading the log, for races and for unset variables |
 
 mod clock;
@@ -20,6 +20,7 @@ mod shadow;
 mod sites;
 pub mod trace;
 mod unset;
+mod windows;
 
 use std::ops::Range;
 use std::sync::Mutex;

@@ -1,15 +1,15 @@
 //! Reads a warp's log: follows its clock, and compares each access with the earlier ones to the same word.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard};
 
 use rustc_hash::FxHashSet;
+use sys::arch::float::with_widest_vectors;
 
 use super::history::{History, Record};
 use super::order::{Knowledge, Place, WarpOrder};
 use super::shadow::{Extent, Page, State};
 use super::trace::{Event, Form, Kind, Trace};
+use super::windows::Windows;
 use super::{Detector, Hazard, HazardKey, Problem, unset};
 use crate::counters::SimdFlag;
 use crate::exec::members;
@@ -17,9 +17,6 @@ use crate::limits::{BARRIERS, WARP_SIZE};
 use crate::memory::{LOCAL_WINDOW, PAGE, SHARED_WINDOW, WINDOW_SIZE};
 
 const MOST_EXTENTS: usize = 128;
-const HINTS: usize = 512;
-/// Mapped blocks lie at least this far apart.
-const HINT_SHIFT: u32 = 16;
 
 #[derive(Clone, Default)]
 pub(super) struct WarpState {
@@ -63,48 +60,6 @@ impl BlockState {
     }
 }
 
-/// The allocations that a slice has used lately.
-struct Recent {
-    extents: Vec<Arc<Extent>>,
-    /// By a hash of an address, the index of the one that last had such an address.
-    hints: [u8; HINTS],
-}
-
-impl Recent {
-    #[inline(always)]
-    fn hinted(&self, address: u64) -> Option<&Extent> {
-        let extent = self.extents.get(usize::from(self.hints[(address >> HINT_SHIFT) as usize % HINTS]))?;
-        extent.contains(address).then_some(extent)
-    }
-
-    /// `None` for memory that cannot race, or that GCC's code has for itself.
-    #[inline(always)]
-    fn find(&mut self, address: u64, reader: &mut Reader) -> Option<&Extent> {
-        if self.hinted(address).is_some() { self.hinted(address) } else { self.search(address, reader) }
-    }
-
-    #[inline(never)]
-    fn search(&mut self, address: u64, reader: &mut Reader) -> Option<&Extent> {
-        let (Detector { layout, shadow, .. }, is_shared) = (reader.detector, is_shared(address));
-        if is_local(address) || is_shared && layout.internal.iter().any(|range| range.contains(&address)) {
-            return None;
-        }
-        let index = self.extents.iter().rposition(|extent| extent.contains(address)).unwrap_or_else(|| {
-            let new = || Arc::new(Extent::new(SHARED_WINDOW..SHARED_WINDOW + layout.shared_size, false));
-            let extent =
-                if is_shared { reader.block.shared.get_or_insert_with(new).clone() } else { shadow.extent(address) };
-            self.extents.truncate(if self.extents.len() == MOST_EXTENTS { 0 } else { MOST_EXTENTS });
-            self.extents.push(extent);
-            self.extents.len() - 1
-        });
-        // A hint would lead past the test for GCC's own variables.
-        if !is_shared {
-            self.hints[(address >> HINT_SHIFT) as usize % HINTS] = index as u8;
-        }
-        Some(&*self.extents[index]).filter(|extent| extent.contains(address))
-    }
-}
-
 #[inline(always)]
 pub(super) fn is_local(address: u64) -> bool {
     address.wrapping_sub(LOCAL_WINDOW) < WINDOW_SIZE
@@ -114,210 +69,200 @@ pub(super) fn is_shared(address: u64) -> bool {
     address.wrapping_sub(SHARED_WINDOW) < WINDOW_SIZE
 }
 
-/// For one of a block's time slices.
-pub struct Monitor<'a> {
-    recent: Recent,
-    reader: Reader<'a>,
+/// How many of the addresses, from the first on, are those of neighbouring words.
+#[inline(always)]
+fn dense_start(addresses: &[u64], size_log2: u32) -> usize {
+    let gap = |(at, &address): (usize, &u64)| address ^ addresses[0].wrapping_add((at as u64) << size_log2);
+    match addresses.iter().enumerate().next_back().map(gap) {
+        Some(0) if addresses.iter().enumerate().fold(0, |any, it| any | gap(it)) == 0 => addresses.len(),
+        _ => addresses.iter().enumerate().take_while(|&it| gap(it) == 0).count(),
+    }
 }
 
-pub(super) struct Reader<'a> {
-    pub detector: &'a Detector,
+/// For one of a block's time slices.
+pub struct Monitor<'a> {
+    pub(super) detector: &'a Detector,
     block: &'a mut BlockState,
     warp: usize,
     /// The warp's time, or `None` once that no longer fits.
     now: Option<Record>,
     /// The block's, while it reads a log.
     lock: Option<MutexGuard<'a, ()>>,
+    /// The allocations that it has used lately, which keeps the windows' pages alive.
+    extents: Vec<Arc<Extent>>,
+    windows: Box<Windows>,
+    /// The shadow's, from before the windows were opened.
+    changes: u64,
     told: FxHashSet<HazardKey>,
 }
 
 impl<'a> Monitor<'a> {
     pub fn new(detector: &'a Detector, block: &'a mut BlockState) -> Monitor<'a> {
-        let reader = Reader { detector, block, warp: 0, now: None, lock: None, told: FxHashSet::default() };
-        Monitor { recent: Recent { extents: Vec::new(), hints: [0; HINTS] }, reader }
+        let (now, lock, extents, told) = Default::default();
+        Monitor { detector, block, warp: 0, now, lock, extents, windows: Box::new(Windows::new()), changes: 0, told }
     }
 
     pub fn block(&mut self) -> &mut BlockState {
-        self.reader.block
+        self.block
     }
 
     /// The log is empty, and this warp's from now on.
     pub fn begin_turn(&mut self, warp: usize) {
-        self.reader.warp = warp;
+        self.warp = warp;
     }
 
     /// Carries out an atomic operation, which says whether it has changed anything.
     pub fn update(&mut self, address: u64, operation: impl FnOnce() -> bool) {
-        let (place, releases) = (self.reader.place(address), &self.reader.detector.releases);
-        releases.update(place, &mut self.reader.state().order, operation);
+        let (place, releases) = (self.place(address), &self.detector.releases);
+        releases.update(place, &mut self.state().order, operation);
     }
 
-    pub fn read(&mut self, mut log: &[u64]) {
-        if log.is_empty() {
-            return;
+    pub fn read(&mut self, log: &[u64]) {
+        if !log.is_empty() {
+            with_widest_vectors(
+                #[inline(always)]
+                || self.read_all(log),
+            );
         }
-        let reader = &mut self.reader;
-        reader.lock = Some(reader.detector.shadow.lock_block(reader.block.index));
-        reader.read_clock();
+    }
+
+    #[inline(always)]
+    fn read_all(&mut self, mut log: &[u64]) {
+        self.lock();
+        self.read_clock();
         loop {
-            log = self.read_plain(log);
+            log = if self.state().has_own_lanes { self.read_plain::<true>(log) } else { self.read_plain::<false>(log) };
             let Some(&head) = log.first() else { break };
             let (trace, lanes) = (Trace(head as u32), (head >> 32) as u32);
             let entry;
             (entry, log) = log.split_at(trace.form().words());
             let count = lanes.count_ones() as usize;
             match trace.form() {
-                Form::Uniform => self.entry(trace, lanes, |_| entry[1], &entry[2..]),
+                Form::Uniform => self.entry(trace, lanes, &entry[1..2], &entry[2..]),
                 Form::Affine => {
                     let (first, stride, values) = (entry[1], entry[2], &entry[3..][..count]);
-                    if !self.read_row(trace, lanes, first, stride, values) {
-                        self.entry(trace, lanes, |at| first.wrapping_add(stride.wrapping_mul(at as u64)), values);
+                    if !unset::is_among(values) && (is_local(first) || self.read_row(trace, lanes, first, stride, values)) {
+                        continue;
                     }
+                    let addresses: [u64; WARP_SIZE] = std::array::from_fn(|at| first.wrapping_add(stride.wrapping_mul(at as u64)));
+                    self.entry(trace, lanes, &addresses[..count], values);
                 }
-                Form::Scattered => self.entry(trace, lanes, |at| entry[1 + at], &entry[1 + WARP_SIZE..][..count]),
+                Form::Scattered => self.entry(trace, lanes, &entry[1..][..count], &entry[1 + WARP_SIZE..][..count]),
             }
         }
-        self.reader.lock = None;
+        self.lock = None;
     }
 
-    /// The quick way for an OpenMP thread's accesses. Returns the log from the first entry that needs the other.
+    fn lock(&mut self) {
+        self.lock = Some(self.detector.shadow.lock_block(self.block.index));
+        let changes = self.detector.shadow.changes();
+        if std::mem::replace(&mut self.changes, changes) != changes {
+            self.windows.close_all();
+        }
+    }
+
+    /// The quick way for accesses that all lanes make alike. Returns the log from the first entry that needs the other.
     #[inline(never)]
-    fn read_plain<'b>(&mut self, mut log: &'b [u64]) -> &'b [u64] {
-        let Monitor { recent, reader } = self;
-        let Some(now) = reader.now.filter(|_| !reader.state().has_own_lanes) else { return log };
-        let (before, block, actor) = (log.len(), reader.block.index, reader.detector.times.actor());
+    fn read_plain<'b, const HAS_OWN_LANES: bool>(&mut self, mut log: &'b [u64]) -> &'b [u64] {
+        let Some(now) = self.now else { return log };
+        let (before, actor, windows) = (log.len(), self.detector.times.actor(), &*self.windows);
         while let [head, address, value, ref rest @ ..] = *log {
             let (trace, size_log2) = (Trace(head as u32), Trace(head as u32).size_log2());
             let mut new = Record(now.0 | head & u64::from(Trace::SITE_AND_KIND));
-            if trace.has(Trace::FORM | Trace::IN_LIBRARY) || !(new.is_read() || new.is_write()) || unset::is_in(value) {
+            if trace.has(Trace::FORM | Trace::IN_LIBRARY) || unset::is_in(value) {
                 break;
             }
-            let Some(extent) = recent.hinted(address) else { break };
-            let (offset, owned) = (address - extent.start, State::new(block, size_log2));
-            let page = extent.page(offset, owned);
-            let (state, word) = (page.state(), (offset % PAGE) as usize >> size_log2);
-            if state.size_log2() == size_log2 && !state.has_atomics() {
-                new.0 |= if new.is_write() { hash(value, size_log2) } else { 0 };
-                if !add_quickly(&page.first_records(size_log2)[word], new, state == owned, actor) {
-                    reader.add(extent, page, size_log2, offset, new);
-                }
-            } else {
-                reader.access(extent, offset, size_log2, new, value);
+            if HAS_OWN_LANES {
+                let lanes = (head >> 32) as u32;
+                new.0 |= u64::from(lanes.trailing_zeros() % 32) << Record::LANE_SHIFT;
+                new.0 |= if lanes.is_power_of_two() { 0 } else { Record::SEVERAL };
+            }
+            let Some(window) = windows.at(address) else { break };
+            let is_exact = u32::from(window.size_log2) == size_log2;
+            let is_added = match (new.is_read(), new.is_write() && new.0 & Record::SEVERAL == 0) {
+                (true, _) if is_exact => window.add(address, new, actor),
+                (_, true) if is_exact => window.add(address, Record(new.0 | Record::hash(value, size_log2)), actor),
+                // Frames have variables of both sizes.
+                (true, _) | (_, true) if (window.size_log2, size_log2) == (2, 3) => [0, 4].into_iter().all(|at| {
+                    let hash = if new.is_write() { Record::hash(value >> (8 * at), 2) } else { 0 };
+                    window.add(address + at, Record(new.0 | hash), actor)
+                }),
+                _ => false,
+            };
+            if !is_added {
+                break;
             }
             log = rest;
         }
-        reader.state().order.has_used_time |= log.len() != before;
+        self.state().order.has_used_time |= log.len() != before;
         log
     }
 
-    /// The quick way for lanes whose words lie on one page. False if it does not apply.
-    #[inline(never)]
+    /// The quick way for a whole warp's reads of neighbouring words. False if it takes the other.
+    #[inline(always)]
     fn read_row(&mut self, trace: Trace, lanes: u32, first: u64, stride: u64, values: &[u64]) -> bool {
-        let Monitor { recent, reader } = self;
-        let Some(now) = reader.now.filter(|_| reader.state().has_own_lanes) else { return false };
-        let (common, size_log2) = (Record(now.0 | u64::from(trace.0 & Trace::SITE_AND_KIND)), trace.size_log2());
-        if trace.has(Trace::IN_LIBRARY) || !(common.is_read() || common.is_write()) || unset::is_among(values) {
+        let is_plain = lanes == u32::MAX && !trace.has(Trace::IN_LIBRARY) && self.state().has_own_lanes;
+        let (Some(now), Some(window), Some(Kind::Read), true) = (self.now, self.windows.at(first), trace.kind(), is_plain) else {
+            return false;
+        };
+        let (new, actor) = (Record(now.0 | u64::from(trace.0 & Trace::SITE_AND_KIND)), self.detector.times.actor());
+        let is_dense = stride == 1 << trace.size_log2() && window.words_from(first) >= WARP_SIZE;
+        if !is_dense || u32::from(window.size_log2) != trace.size_log2() {
             return false;
         }
-        if is_local(first) {
-            return true;
-        }
-        let Some(extent) = recent.hinted(first) else { return false };
-        let (offset, owned) = (first - extent.start, State::new(reader.block.index, size_log2));
-        let last = offset.wrapping_add(stride.wrapping_mul(values.len() as u64 - 1));
-        let page = extent.page(offset, owned);
-        let state = page.state();
-        if last / PAGE != offset / PAGE || last >= extent.size || state.size_log2() != size_log2 || state.has_atomics() {
-            return false;
-        }
-        let (cells, actor, mut offset) = (page.first_records(size_log2), reader.detector.times.actor(), offset);
-        let mut is_owned = state == owned;
-        for (lane, &value) in members(lanes).zip(values) {
-            let hash = if common.is_write() { hash(value, size_log2) } else { 0 };
-            let new = Record(common.0 | (lane as u64) << Record::LANE_SHIFT | hash);
-            if !add_quickly(&cells[(offset % PAGE) as usize >> size_log2], new, is_owned, actor) {
-                reader.add(extent, page, size_log2, offset, new);
-                is_owned = page.state() == owned;
-            }
-            offset = offset.wrapping_add(stride);
-        }
-        reader.state().order.has_used_time = true;
-        true
+        let is_added = window.add_row(first, new, &values[..WARP_SIZE], actor);
+        self.state().order.has_used_time = true;
+        is_added
     }
 
-    /// `address` is asked for each of the values, of which there is one for each lane, or one for all.
+    /// There is an address and a value for each lane, or one for all.
     #[inline(always)]
-    fn entry(&mut self, mut trace: Trace, lanes: u32, address: impl Fn(usize) -> u64, values: &[u64]) {
-        let Monitor { recent, reader } = self;
+    fn entry(&mut self, mut trace: Trace, lanes: u32, addresses: &[u64], values: &[u64]) {
         let Some(kind) = trace.kind() else {
-            return (0..values.len()).for_each(|at| reader.event(trace, address(at)));
+            return addresses.iter().for_each(|&address| self.event(trace, address));
         };
         if trace.has(Trace::IN_LIBRARY) {
-            let Some(caller) = reader.state().caller else { return };
+            let Some(caller) = self.state().caller else { return };
             trace = Trace(trace.0 & !(Record::SITE as u32) | u32::from(caller));
         }
         if unset::is_among(values) {
-            for (at, (lane, &value)) in members(lanes).zip(values).enumerate() {
-                let is_heap = recent.find(address(at), reader).is_some_and(|extent| extent.is_heap);
-                unset::check(reader, trace, lane, (address(at), is_heap), value);
+            for (lane, (&address, &value)) in members(lanes).zip(addresses.iter().zip(values)) {
+                let is_heap = self.extent(address).is_some_and(|index| self.extents[index].is_heap);
+                unset::check(self, trace, lane, (address, is_heap), value);
             }
         }
-        let simd_flags = reader.detector.layout.simd_flags.as_ref();
-        if kind == Kind::Write && simd_flags.is_some_and(|flags| flags.contains(&address(0))) {
-            return reader.meet(values[0] as u32 == SimdFlag::IN_LOOP);
+        let simd_flags = self.detector.layout.simd_flags.as_ref();
+        if kind == Kind::Write && simd_flags.is_some_and(|flags| flags.contains(&addresses[0])) {
+            return self.meet(values[0] as u32 == SimdFlag::IN_LOOP);
         }
-        let Some(now) = reader.now else { return };
-        let (mut common, has_own_lanes) = (now.0 | u64::from(trace.0 & Trace::SITE_AND_KIND), reader.state().has_own_lanes);
-        let is_by_several = has_own_lanes && values.len() == 1 && !lanes.is_power_of_two();
-        // Two lanes that store show what any number would.
-        let count = if is_by_several && kind == Kind::Write { 2 } else { values.len() };
-        common |= if is_by_several && kind != Kind::Write { Record::SEVERAL } else { 0 };
-        for (at, lane) in members(lanes).enumerate().take(count) {
-            let at = at.min(values.len() - 1);
-            let Some(extent) = recent.find(address(at), reader) else { continue };
-            let new = Record(common | if has_own_lanes { (lane as u64) << Record::LANE_SHIFT } else { 0 });
-            reader.access(extent, address(at) - extent.start, trace.size_log2(), new, values[at]);
-            reader.state().order.has_used_time = true;
+        let Some(now) = self.now.filter(|_| !addresses.iter().all(|&address| is_local(address))) else { return };
+        let (common, size_log2) = (now.0 | u64::from(trace.0 & Trace::SITE_AND_KIND), trace.size_log2());
+        let of_lane = |lane: usize| Record(common | (lane as u64) << Record::LANE_SHIFT);
+        self.state().order.has_used_time = true;
+        if !self.state().has_own_lanes {
+            return addresses.iter().zip(values).for_each(|(&address, &value)| self.access(address, size_log2, Record(common), value));
+        }
+        if let ([address], [value]) = (addresses, values) {
+            // Two lanes show what any number would.
+            return members(lanes).take(2).for_each(|lane| self.access(*address, size_log2, of_lane(lane), *value));
+        }
+        let (mut at, mut rest, actor) = (0, lanes, self.detector.times.actor());
+        while rest != 0 {
+            let (lane, address) = (rest.trailing_zeros() as usize, addresses[at]);
+            let window = self.windows.at(address).filter(|it| u32::from(it.size_log2) == size_log2 && kind != Kind::Atomic);
+            let (mut count, mut is_added) = (1, false);
+            if let Some(window) = window {
+                let most = ((rest >> lane).trailing_ones() as usize).min(window.words_from(address)).max(1);
+                count = dense_start(&addresses[at..at + most], size_log2);
+                is_added = count > 3 && window.add_row(address, of_lane(lane), &values[at..at + count], actor);
+            }
+            for index in 0..if is_added { 0 } else { count } {
+                self.access(addresses[at + index], size_log2, of_lane(lane + index), values[at + index]);
+            }
+            (at, rest) = (at + count, rest & u32::MAX.unbounded_shl((lane + count) as u32));
         }
     }
-}
 
-#[inline(always)]
-fn hash(value: u64, size_log2: u32) -> u64 {
-    Record::hash(value & u64::MAX >> (64 - (8 << size_log2)))
-}
-
-/// Does what [`History::after`] would, where the first record tells that.
-#[inline(always)]
-fn add_quickly(first: &AtomicU64, new: Record, is_owned: bool, actor: u64) -> bool {
-    const LANES: u64 = Record::LANE | Record::SEVERAL;
-    let old = Record(first.load(Relaxed));
-    let replacement = if old.0 == 0 {
-        new
-    } else if new.is_read() && old.is_read() && old.0 & Record::CROWDED != 0 {
-        return true;
-    } else if old.agrees(new, Record::TIME) {
-        let (is_one_lane, is_alone) = (old.agrees(new, LANES), old.0 & Record::MORE == 0);
-        match (old.is_write(), new.is_write()) {
-            (false, false) if is_one_lane || old.0 & Record::SEVERAL != 0 => return true,
-            (false, false) => Record(old.0 | Record::SEVERAL),
-            (true, false) => return is_one_lane && is_alone,
-            (true, true) if is_one_lane && old.agrees(new, Record::HASH) => return true,
-            (_, true) if is_one_lane && is_alone && new.0 & Record::SEVERAL == 0 => new,
-            (_, true) => return false,
-        }
-    } else if old.agrees(new, actor) && old.0 & Record::MORE == 0 && (new.is_write() || old.is_read()) {
-        new
-    } else {
-        return false;
-    };
-    if is_owned {
-        first.store(replacement.0, Relaxed);
-    }
-    is_owned
-}
-
-impl Reader<'_> {
     #[inline(always)]
     pub(super) fn state(&mut self) -> &mut WarpState {
         &mut self.block.warps[self.warp]
@@ -362,34 +307,69 @@ impl Reader<'_> {
         }
     }
 
-    /// An access of any size, to a page in any state.
+    /// Its index. `None` for memory that cannot race, or that GCC's code has for itself.
+    fn extent(&mut self, address: u64) -> Option<usize> {
+        let (Detector { layout, shadow, .. }, is_shared) = (self.detector, is_shared(address));
+        if is_local(address) || is_shared && layout.internal.iter().any(|range| range.contains(&address)) {
+            return None;
+        }
+        self.extents.iter().rposition(|extent| extent.contains(address)).or_else(|| {
+            let new = || Arc::new(Extent::new(SHARED_WINDOW..SHARED_WINDOW + layout.shared_size, false));
+            let extent = if is_shared { self.block.shared.get_or_insert_with(new).clone() } else { shadow.extent(address) };
+            if self.extents.len() == MOST_EXTENTS {
+                self.windows.close_all();
+                self.extents.clear();
+            }
+            extent.contains(address).then(|| self.extents.push(extent)).map(|()| self.extents.len() - 1)
+        })
+    }
+
+    /// One lane's access, of any size and kind. Its record has no hash yet.
     #[inline(always)]
-    fn access(&mut self, extent: &Extent, offset: u64, size_log2: u32, new: Record, value: u64) {
+    fn access(&mut self, address: u64, size_log2: u32, new: Record, value: u64) {
+        let window = self.windows.at(address).filter(|it| u32::from(it.size_log2) == size_log2);
+        let hashed = Record(new.0 | if new.is_write() { Record::hash(value, size_log2) } else { 0 });
+        if !window.is_some_and(|it| (new.is_read() || new.is_write()) && it.add(address, hashed, self.detector.times.actor())) {
+            self.access_slowly(address, size_log2, new, value);
+        }
+    }
+
+    #[inline(never)]
+    fn access_slowly(&mut self, address: u64, size_log2: u32, new: Record, value: u64) {
+        // An access that is not aligned ends the kernel.
+        let Some(index) = self.extent(address).filter(|_| address.is_multiple_of(1 << size_log2)) else { return };
+        // SAFETY: nothing here changes the list that keeps it.
+        let extent = unsafe { &*Arc::as_ptr(&self.extents[index]) };
+        let offset = address - extent.start;
         let page = extent.page(offset, State::new(self.block.index, size_log2));
         let is_atomic = !new.is_read() && !new.is_write();
         if page.state().size_log2() > size_log2 || is_atomic && !page.state().has_atomics() {
             self.prepare(page, size_log2, is_atomic);
         }
         let word_log2 = page.state().size_log2();
-        // An access that is not aligned ends the kernel.
-        for at in (0..1 << size_log2).step_by(1 << word_log2).filter(|_| offset.is_multiple_of(1 << size_log2)) {
-            let new = Record(new.0 | if new.is_write() { hash(value >> (8 * at), word_log2) } else { 0 });
-            let first = &page.first_records(word_log2)[((offset + at) % PAGE) as usize >> word_log2];
-            let (state, owned) = (page.state(), State::new(self.block.index, word_log2));
-            if state.has_atomics() || !add_quickly(first, new, state == owned, self.detector.times.actor()) {
-                self.add(extent, page, word_log2, offset + at, new);
-            }
+        for at in (0..1 << size_log2).step_by(1 << word_log2) {
+            let new = Record(new.0 | if new.is_write() { Record::hash(value >> (8 * at), word_log2) } else { 0 });
+            self.add(extent, page, word_log2, offset + at, new);
+        }
+        // A window on shared memory would lead past the test for GCC's own variables.
+        if !is_shared(address) {
+            // SAFETY: `extent`, `lock` and `prepare` close the windows.
+            unsafe { self.windows.open(extent, address, self.block.index, size_log2) };
         }
     }
 
     #[cold]
     fn prepare(&mut self, page: &Page, size_log2: u32, is_atomic: bool) {
         let _lock = self.right_to_change(page);
+        self.windows.close_all();
         if page.state().size_log2() > size_log2 {
             page.split_words(size_log2, self.detector.times);
         }
         if is_atomic {
             page.note_atomics();
+        }
+        if page.state().owner().is_none() {
+            self.detector.shadow.count_change();
         }
     }
 
@@ -400,7 +380,7 @@ impl Reader<'_> {
             Some(owner) => {
                 self.lock = None;
                 self.detector.shadow.share(page, owner);
-                self.lock = Some(self.detector.shadow.lock_block(self.block.index));
+                self.lock();
             }
             None => {}
         }
@@ -408,7 +388,7 @@ impl Reader<'_> {
     }
 
     /// Adds an access to the word of this size at `offset`.
-    #[inline(never)]
+    #[inline(always)]
     fn add(&mut self, extent: &Extent, page: &Page, size_log2: u32, offset: u64, new: Record) {
         let word = (offset % PAGE) as usize >> size_log2;
         // Data that many blocks use mostly has a history that stays as it is.

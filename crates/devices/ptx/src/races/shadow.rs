@@ -69,9 +69,9 @@ impl Page {
         State(self.state.load(Acquire))
     }
 
-    #[inline(always)]
-    pub fn first_records(&self, size_log2: u32) -> &[AtomicU64] {
-        self.first[size_log2 as usize % WORD_SIZES].get().map_or(&[], |cells| cells)
+    /// The arrays of first and of second records.
+    pub fn first_two(&self, size_log2: u32) -> (&[AtomicU64], Option<&[AtomicU64]>) {
+        (self.cells(size_log2, 0), self.later.get().and_then(|later| later[size_log2 as usize][0].get()).map(|it| &**it))
     }
 
     #[inline(always)]
@@ -159,11 +159,13 @@ impl Extent {
 pub struct Shadow {
     extents: Mutex<FxHashMap<u64, Arc<Extent>>>,
     block_locks: [Mutex<()>; BLOCK_LOCKS],
+    /// Counts the changes to pages' states.
+    changes: AtomicU64,
 }
 
 impl Default for Shadow {
     fn default() -> Shadow {
-        Shadow { extents: Mutex::default(), block_locks: [const { Mutex::new(()) }; BLOCK_LOCKS] }
+        Shadow { extents: Mutex::default(), block_locks: [const { Mutex::new(()) }; BLOCK_LOCKS], changes: 0.into() }
     }
 }
 
@@ -186,11 +188,20 @@ impl Shadow {
         self.block_locks[block as usize % BLOCK_LOCKS].lock().unwrap()
     }
 
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Acquire)
+    }
+
+    pub fn count_change(&self) {
+        self.changes.fetch_add(1, Release);
+    }
+
     /// The caller must have no block's lock.
     pub fn share(&self, page: &Page, owner: u64) {
         let _owner_waits = self.lock_block(owner);
         if page.state().owner().is_some() {
             page.state.store(page.state().0 | State::SHARED << State::OWNER_SHIFT, Release);
+            self.count_change();
         }
     }
 }

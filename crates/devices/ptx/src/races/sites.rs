@@ -21,8 +21,8 @@ pub enum Role {
     MemoryRoutine,
     /// Only how it synchronises. GCC's runtime and libraries have races of their own, which do no harm.
     Runtime,
-    /// Nothing. Handing out iterations takes atomic operations with fences, but gives the program no order to rely on.
-    Scheduling,
+    /// Nothing: it has no fence, or it hands out iterations, which gives the program no order to rely on.
+    Untraced,
 }
 
 impl Role {
@@ -39,7 +39,7 @@ impl Role {
         ];
         match name {
             "memcpy" | "memmove" | "memset" => Role::MemoryRoutine,
-            _ if SCHEDULING.iter().any(|start| name.starts_with(start)) && !name.contains("ordered") => Role::Scheduling,
+            _ if SCHEDULING.iter().any(|start| name.starts_with(start)) && !name.contains("ordered") => Role::Untraced,
             _ => Role::Runtime,
         }
     }

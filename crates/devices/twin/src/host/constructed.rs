@@ -13,7 +13,8 @@ use sys::arch::references::{Use, references};
 use sys::loaded::{self, Object};
 use sys::{host_memory, imports};
 
-use crate::elf::{Functions, Sections};
+use crate::elf::Sections;
+use sys::functions::Functions;
 
 /// A variable's bytes, by its start.
 pub type Values = BTreeMap<HostAddr, Vec<u8>>;

@@ -10,7 +10,7 @@ use sys::host_memory;
 use sys::loaded::Object;
 
 use super::stream::TwinStream;
-use crate::elf::Functions;
+use sys::functions::Functions;
 use crate::protocol::{Reply, Request};
 
 /// An object without `indirect` functions has no virtual call that can succeed. Its vtables are copied only so that

@@ -21,6 +21,7 @@ fn start_tools() {
     static STARTED: std::sync::Once = std::sync::Once::new();
     STARTED.call_once(|| {
         check::start(TWIN_RUNTIME.is_in_parallel);
+        compare::start(TWIN_RUNTIME.is_in_parallel);
         profile::start();
     });
 }
@@ -65,7 +66,7 @@ static LOAD: extern "C" fn() = {
         sched::target::set_device_hooks(&HOOKS);
         twin::take_over_if_twin(&TWIN_RUNTIME);
         devices::set_up(SETUP);
-        if check::is_wanted() || profile::is_wanted() {
+        if check::is_wanted() || compare::is_wanted() || profile::is_wanted() {
             // The checker must be there before the program has threads, and the profiler before its first call.
             start_tools();
         }

@@ -117,6 +117,10 @@ impl Arguments {
         self.bytes.len()
     }
 
+    pub fn to_vec(&self) -> Vec<u8> {
+        self.bytes.to_vec()
+    }
+
     /// Whether the region may write to the block.
     #[inline]
     pub fn has_private_data(&self) -> bool {

@@ -2,6 +2,7 @@
 
 mod change;
 mod data_regions;
+mod host_version;
 mod routines;
 
 use std::sync::Arc;
@@ -163,6 +164,14 @@ impl Session {
 
     #[inline]
     pub fn launch(&mut self, kernel: Kernel, clauses: &Clauses, call: &mut KernelCall) -> Result<()> {
+        match events::needs(events::Needs::HOST_VERSIONS) {
+            true => self.launch_beside_host_version(kernel, clauses, call),
+            false => self.launch_alone(kernel, clauses, call),
+        }
+    }
+
+    #[inline]
+    fn launch_alone(&mut self, kernel: Kernel, clauses: &Clauses, call: &mut KernelCall) -> Result<()> {
         let (directive, origin) = (self.directive, self.directive.origin());
         if let Some(queue) = &self.queue {
             events::emit(|| Event::Queued { origin });

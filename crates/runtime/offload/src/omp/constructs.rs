@@ -197,13 +197,7 @@ fn run(
             return Err(errors::no_image(device).note("the device holds data, so the host cannot stand in"));
         }
     }
-    let thread_limit = match call.geometry {
-        Geometry::OpenMp { thread_limit, .. } => Some(thread_limit).filter(|&limit| limit > 0),
-        Geometry::OpenAcc(_) => None,
-    };
-    let mut outcome = Ok(());
-    tasks::run_region(thread_limit, || outcome = call.arguments.call_on_host(call.function));
-    outcome
+    call.run_on_host()
 }
 
 pub fn data_begin(device: ConstructDevice, clauses: &Clauses, site: Site) -> Result<DeviceAddresses> {

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use device::{Error, MemoryUse, Result};
+use events::Needs;
 use map::{Align, Allocation, Block, DeviceAddr, HostAddr, Lifetime, Memory, Request};
 use sys::{host_memory, lock};
 
@@ -116,6 +117,13 @@ pub(crate) struct Memories<'a> {
     pub failure: Option<Error>,
 }
 
+#[cold]
+fn allocate_with_margins(heap: &mut Heap, request: Request, device: &DeviceState) -> Result<Option<Allocation>> {
+    let margin = events::MARGIN.next_multiple_of(request.align.bytes());
+    let host = request.host.start.minus(margin).span(request.host.len.saturating_add(2 * margin));
+    Ok(heap.allocate(Request { host, ..request }, device)?.map(|it| Allocation { addr: it.addr.plus(margin), ..it }))
+}
+
 impl Memory for Memories<'_> {
     #[inline]
     fn allocate(&mut self, request: Request) -> Option<Allocation> {
@@ -123,7 +131,10 @@ impl Memory for Memories<'_> {
         if request.lifetime == Lifetime::Open {
             self.device.backend.keep_current().map_err(|error| self.failure = Some(error)).ok()?;
         }
-        let mut allocate = |request| self.heap.allocate(request, self.device);
+        let mut allocate = |request| match events::needs(Needs::MARGINS) {
+            true => allocate_with_margins(self.heap, request, self.device),
+            false => self.heap.allocate(request, self.device),
+        };
         let outcome = match &mut self.bundling {
             None => allocate(request),
             Some(bundling) => self.bundles.allocate(bundling, request, allocate),
@@ -136,7 +147,7 @@ impl Memory for Memories<'_> {
     }
 
     fn keeps_items_apart(&self) -> bool {
-        self.heap.is_guarded()
+        self.heap.is_guarded() || events::needs(Needs::MARGINS)
     }
 
     #[inline]

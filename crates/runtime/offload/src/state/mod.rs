@@ -242,6 +242,18 @@ impl DeviceView for DeviceState {
         self.executors.take(self).and_then(|mut executor| executor.stream.read(from, into)).is_ok()
     }
 
+    fn write(&self, to: DeviceAddr, bytes: &[u8]) -> bool {
+        self.executors.take(self).and_then(|mut it| it.stream.write(to, bytes).and_then(|()| it.stream.finish())).is_ok()
+    }
+
+    fn host_view(&self, addr: DeviceAddr, len: usize) -> Option<HostAddr> {
+        self.backend.host_view(addr, len)
+    }
+
+    fn can_access(&self, addr: HostAddr) -> bool {
+        self.backend.can_access(addr.span(1))
+    }
+
     fn is_link(&self, addr: HostAddr) -> bool {
         lock(&self.links).iter().any(|link| link.contains(addr))
     }

@@ -12,6 +12,7 @@ use std::ops::Range;
 use events::{Hazard, Origin};
 use map::{HostAddr, Model, Site};
 use rangemap::RangeMap;
+use report::findings::ToolName;
 use report::log::Log;
 use sys::{PAGE, raw};
 
@@ -162,7 +163,7 @@ impl Checker {
             undelivered,
             is_in_parallel,
             watch: Watch::from_environment(),
-            log: Log::new(LOG_VARIABLE),
+            log: Log::new(LOG_VARIABLE, ToolName::Check),
             seen: BTreeSet::new(),
             stops_at_error: sys::env::setting("FERRY_CHECK_STOP", sys::env::parse_bool).unwrap_or(false),
             hazards: Vec::new(),
@@ -180,7 +181,7 @@ impl Checker {
         self.protection.restart_in_child();
         (self.areas, self.unmapped, self.blocks, self.order, self.ordering, self.host, self.devices) =
             Default::default();
-        (self.log, self.process) = (Log::new(LOG_VARIABLE), std::process::id());
+        (self.log, self.process) = (Log::new(LOG_VARIABLE, ToolName::Check), std::process::id());
         (self.seen, self.hazards, self.diagnosed) = Default::default();
     }
 

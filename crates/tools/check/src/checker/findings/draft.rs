@@ -39,9 +39,7 @@ pub fn place(frame: &Frame) -> Option<SourceLocation> {
         Frame::Line(file, line) => {
             Some(SourceLocation { file: Some(file.clone()), line: Some(*line), ..SourceLocation::default() })
         }
-        Frame::Code(site) => {
-            source::position_of_call(*site).filter(|position| !source::is_runtime(&position.object)).map(place_of)
-        }
+        Frame::Code(site) => live::place_of_call(*site),
     }
 }
 
