@@ -29,13 +29,22 @@ pub struct Compare {
 /// Fortran writes `1d-9`.
 fn tolerance(text: &str) -> Result<f64, &'static str> {
     let number = text.trim().to_lowercase().replace('d', "e").parse().ok();
-    number.filter(|it: &f64| it.is_finite() && *it >= 0.0).ok_or("it must be a number that is not negative, such as 1e-9")
+    number
+        .filter(|it: &f64| it.is_finite() && *it >= 0.0)
+        .ok_or("it must be a number that is not negative, such as 1e-9")
 }
 
 impl Compare {
     pub fn run(self) -> Result<ExitCode> {
-        ensure!(self.launch.device != Device::Host, "the host cannot be compared with itself: leave out --device, or name a device");
-        let given = [("FERRY_REL", self.rel.map(|it| it.to_string())), ("FERRY_ABS", self.abs.map(|it| it.to_string())), ("FERRY_ULPS", self.ulps.map(|it| it.to_string()))];
+        ensure!(
+            self.launch.device != Device::Host,
+            "the host cannot be compared with itself: leave out --device, or name a device"
+        );
+        let given = [
+            ("FERRY_REL", self.rel.map(|it| it.to_string())),
+            ("FERRY_ABS", self.abs.map(|it| it.to_string())),
+            ("FERRY_ULPS", self.ulps.map(|it| it.to_string())),
+        ];
         let variables = given.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
         self.findings.collect(ToolName::Compare, &self.launch, variables, |_| {})
     }

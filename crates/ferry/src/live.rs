@@ -49,7 +49,11 @@ pub fn run(mut command: Command, name: &OsStr, mut show: impl FnMut() + Send) ->
     })
 }
 
-fn serve(stream: &UnixStream, Knowledge { names, places, sources }: &mut Knowledge, show: &mut impl FnMut()) -> Result<()> {
+fn serve(
+    stream: &UnixStream,
+    Knowledge { names, places, sources }: &mut Knowledge,
+    show: &mut impl FnMut(),
+) -> Result<()> {
     // Any user can connect to an abstract address.
     let peer = sockopt::socket_peercred(stream)?;
     ensure!(peer.uid == rustix::process::geteuid(), "another user's process");

@@ -198,12 +198,17 @@ impl Code {
             range.filter(|&at| !matches!(ops[at].kind, Kind::Trace)).take(NEAR).collect::<Vec<_>>()
         };
         let is_copy = |at: usize| {
-            let stores_it =
-                |later: usize| matches!(ops[later].kind, Kind::Store(_)) && { ops[later].sources[1].reg } == ops[at].destination;
+            let stores_it = |later: usize| {
+                matches!(ops[later].kind, Kind::Store(_)) && { ops[later].sources[1].reg } == ops[at].destination
+            };
             matches!(ops[at].kind, Kind::Load(_)) && near(&mut (at..ops.len())).into_iter().any(stores_it)
         };
-        let is_sibling =
-            |at: usize| origins[at].line == origins[op].line && { ops[at].sources[0].reg } == { ops[op].sources[0].reg };
+        let is_sibling = |at: usize| {
+            let [own, other] = [op, at].map(|at| ops[at].sources[0]);
+            origins[at].line == origins[op].line && { own.reg } == { other.reg } && { own.constant } != {
+                other.constant
+            }
+        };
         let around = || near(&mut (0..op).rev()).into_iter().chain(near(&mut (op + 1..ops.len())));
         is_copy(op) && around().any(|at| is_sibling(at) && is_copy(at))
     }

@@ -96,7 +96,8 @@ impl Observer {
         let lines = accesses.map(|access| sites.get(access.site));
         let sides = std::array::from_fn(|index| {
             let Accessor { kind, block, warp, lane, .. } = accesses[index];
-            let (file, line, is_own_line) = lines[index].as_ref().map_or(("", 0, false), |(it, own)| (&it.file, it.number, *own));
+            let (file, line, is_own_line) =
+                lines[index].as_ref().map_or(("", 0, false), |(it, own)| (&it.file, it.number, *own));
             let thread = warp * WARP_SIZE as u32 + u32::from(lane.unwrap_or(0));
             let thread = [thread / width, lane.map_or(u32::MAX, |_| thread % width)];
             Side { file: file.as_ptr(), file_len: file.len(), line, is_own_line, kind, block, thread }

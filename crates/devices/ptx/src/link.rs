@@ -209,7 +209,10 @@ impl Program {
     /// An image starts with the program's own unit. Where several have been linked together, the others' have regions.
     pub(crate) fn role(&self, item: usize) -> Role {
         let unit = self.items[item].unit;
-        let has_fence = || self.code(item, Extras::default(), |_| 0).is_some_and(|it| it.ops.iter().any(|op| matches!(op.kind, Kind::Fence)));
+        let has_fence = || {
+            self.code(item, Extras::default(), |_| 0)
+                .is_some_and(|it| it.ops.iter().any(|op| matches!(op.kind, Kind::Fence)))
+        };
         let is_region = |symbol: &Symbol| symbol.name.contains("$_omp_fn$") && symbol.is_defined();
         match Role::of_library(&self.symbol(item).name) {
             _ if unit == 0 || self.units[unit].symbols.iter().any(is_region) => Role::Program,
@@ -233,7 +236,10 @@ impl Program {
 
     /// Prepares every function as a launch would, and counts their operations.
     pub fn operations(&self) -> usize {
-        (0..self.items.len()).filter_map(|item| self.code(item, Extras::default(), |_| 0)).map(|code| code.ops.len()).sum()
+        (0..self.items.len())
+            .filter_map(|item| self.code(item, Extras::default(), |_| 0))
+            .map(|code| code.ops.len())
+            .sum()
     }
 }
 

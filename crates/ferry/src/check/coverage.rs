@@ -26,7 +26,11 @@ pub fn lines(summary: &Summary) -> Vec<String> {
         return vec![format!("the {run} was complete")];
     }
     let parts = [
-        (summary.run_once, "region", "ran on the device alone, because of device addresses, input or output, or reverse offload"),
+        (
+            summary.run_once,
+            "region",
+            "ran on the device alone, because of device addresses, input or output, or reverse offload",
+        ),
         (summary.sampled_pages, "page", "watched only in part"),
         (summary.unwatched_mappings, "mapping", "not watched to the end"),
         (summary.untraced_work, "unordered operation", "not traced"),

@@ -32,10 +32,13 @@ impl Sources {
 
     pub fn diagnose(&mut self, case: &Case, places: &mut Locations) -> Vec<Diagnosis> {
         let region = own_place(&places.expand(&case.region));
-        let locate = |(place, _): &(SourceLocation, bool)| places.expand_stack(&[place.clone(), case.region.clone()]).swap_remove(0);
+        let locate = |(place, _): &(SourceLocation, bool)| {
+            places.expand_stack(&[place.clone(), case.region.clone()]).swap_remove(0)
+        };
         let lines: Vec<_> = case.accesses.iter().map(locate).collect();
         for file in lines.iter().chain([&region]).filter_map(|place| place.file.clone()) {
-            let read = |file: &String| outline::read(&path::decode(file)).map(|text| Outline::of(&path::decode(file), &text));
+            let read =
+                |file: &String| outline::read(&path::decode(file)).map(|text| Outline::of(&path::decode(file), &text));
             self.0.entry(file).or_insert_with_key(read);
         }
         let (region, spots) = (self.spot(&region), Vec::from_iter(lines.iter().map(|place| self.spot(place))));
@@ -43,13 +46,19 @@ impl Sources {
         match case.symptom {
             Symptom::None => region.map(lost_reductions).unwrap_or_default(),
             Symptom::Mismatch => Vec::from_iter(region.and_then(asks_where_it_runs)),
-            Symptom::Unset | Symptom::SameValue if spots[0].is_some_and(Spot::keeps_counters) && is_own_line(0) => Vec::new(),
+            Symptom::Unset | Symptom::SameValue if spots[0].is_some_and(Spot::keeps_counters) && is_own_line(0) => {
+                Vec::new()
+            }
             Symptom::Unset => vec![unset(spots[0].filter(|_| is_own_line(0)), case)],
             symptom => {
                 // C++'s atomic operations are in its headers.
                 let is_atomic = |at: usize| match spots[at] {
-                    _ if lines[at].file.as_ref().is_some_and(|file| !is_own(&lines[at]) && file.contains("atomic")) => Some(true),
-                    Some(spot) => spot.is_atomic(at == 1 || case.is_static).filter(|&is_atomic| is_atomic || is_own_line(at)),
+                    _ if lines[at].file.as_ref().is_some_and(|file| !is_own(&lines[at]) && file.contains("atomic")) => {
+                        Some(true)
+                    }
+                    Some(spot) => {
+                        spot.is_atomic(at == 1 || case.is_static).filter(|&is_atomic| is_atomic || is_own_line(at))
+                    }
                     None => None,
                 };
                 let is_synchronised = match (symptom, is_atomic(0), is_atomic(1)) {
@@ -94,7 +103,8 @@ impl<'a> Spot<'a> {
 
     /// Whether the code of this line is GCC's for a loop's counters, which it handles loosely if there are no iterations.
     fn keeps_counters(self) -> bool {
-        let is_directive = self.outline.directives.iter().any(|it| it[0].line == self.line && !texts(it).contains(&"reduction"));
+        let is_directive =
+            self.outline.directives.iter().any(|it| it[0].line == self.line && !texts(it).contains(&"reduction"));
         is_directive && self.statements().is_empty()
     }
 
@@ -117,7 +127,9 @@ impl<'a> Spot<'a> {
         own.extend(self.directives_in(lines).flat_map(|it| listed(&it, is_own_copy)).map(Into::into));
         own.extend(statements.iter().filter_map(Statement::counter).map(Into::into));
         own.extend(statements.iter().flat_map(|it| it.declared(self.outline.is_fortran)).map(Into::into));
-        all.retain(|it| !own.contains(&it.name) && !self.outline.atomics.iter().any(|atomic| atomic.lines.contains(&it.line)));
+        all.retain(|it| {
+            !own.contains(&it.name) && !self.outline.atomics.iter().any(|atomic| atomic.lines.contains(&it.line))
+        });
         all
     }
 }
@@ -158,11 +170,17 @@ fn race(case: &Case, region: Option<Spot>, write: Option<Spot>, other: Option<Sp
     let is_in_loop = spot.is_none_or(|it| it.parallel_loop().is_some() || it.region().is_none());
     let help = match (case.symptom, &assignment) {
         (Symptom::Race { is_read_beside_atomic: true, .. }, _) => {
-            format!("take the value in the same operation, with `{pragma} atomic capture`, or read it with `{pragma} atomic read`")
+            format!(
+                "take the value in the same operation, with `{pragma} atomic capture`, or read it with `{pragma} atomic read`"
+            )
         }
         (Symptom::Race { between, has_writers, .. }, _) if are_apart && (is_in_loop || !has_writers) => match between {
-            Between::Teams if case.is_openacc => "gangs cannot wait for each other: end the region between the two, and start another".into(),
-            Between::Teams => "teams cannot wait for each other: end the region between the two, and start another".into(),
+            Between::Teams if case.is_openacc => {
+                "gangs cannot wait for each other: end the region between the two, and start another".into()
+            }
+            Between::Teams => {
+                "teams cannot wait for each other: end the region between the two, and start another".into()
+            }
             _ => format!("put `{pragma} barrier` between the two, or take `nowait` away"),
         },
         (Symptom::Race { .. }, Some(Assignment { reduces_by: Some(sign), has_subscript: false, .. })) => {
@@ -175,7 +193,9 @@ fn race(case: &Case, region: Option<Spot>, write: Option<Spot>, other: Option<Sp
             format!("give each thread its own, with `private({item})` on the directive")
         }
         (Symptom::Race { has_writers: true, .. }, Some(_)) => {
-            format!("if it is scratch space, give each thread its own, with `private({item})`; or else run the iterations in order, {in_order}")
+            format!(
+                "if it is scratch space, give each thread its own, with `private({item})`; or else run the iterations in order, {in_order}"
+            )
         }
         (Symptom::Race { has_writers: false, .. }, _) => {
             format!("an iteration uses what another writes: write to a second array, or run them in order, {in_order}")
@@ -183,19 +203,27 @@ fn race(case: &Case, region: Option<Spot>, write: Option<Spot>, other: Option<Sp
         (Symptom::Race { .. }, None) => {
             format!("a sum needs `reduction`, a temporary needs `private`, and any other update `{pragma} atomic`")
         }
-        _ => format!("this works on every card. To make it right by the standard, put `{pragma} atomic write` before it, or let one thread do it"),
+        _ => format!(
+            "this works on every card. To make it right by the standard, put `{pragma} atomic write` before it, or let one thread do it"
+        ),
     };
-    let line = spot.zip(assignment).filter(|(spot, it)| !case.accesses[0].1 || !spot.statements().iter().any(|own| own.lines.contains(&it.line)));
+    let line = spot
+        .zip(assignment)
+        .filter(|(spot, it)| !case.accesses[0].1 || !spot.statements().iter().any(|own| own.lines.contains(&it.line)));
     Diagnosis { name, line: line.map(|(spot, it)| (spot.file.into(), it.line)), help }
 }
 
 fn unset(spot: Option<Spot>, case: &Case) -> Diagnosis {
     let private = spot.and_then(|spot| {
-        let mut names: Vec<_> = spot.directives_in(&(*spot.region()?.start()..=spot.line)).flat_map(|it| listed(&it, |it| ["private", "lastprivate"].contains(&it))).collect();
+        let mut names: Vec<_> = spot
+            .directives_in(&(*spot.region()?.start()..=spot.line))
+            .flat_map(|it| listed(&it, |it| ["private", "lastprivate"].contains(&it)))
+            .collect();
         let statements = spot.statements();
         let is_read = |name: &&str| {
             statements.iter().any(|it| {
-                let assigned = it.assignment(spot.outline.is_fortran).filter(|it| it.name == *name && it.reduces_by.is_none());
+                let assigned =
+                    it.assignment(spot.outline.is_fortran).filter(|it| it.name == *name && it.reduces_by.is_none());
                 it.words.iter().filter(|&word| word == name).count() > usize::from(assigned.is_some())
             })
         };
@@ -204,7 +232,9 @@ fn unset(spot: Option<Spot>, case: &Case) -> Diagnosis {
         names.pop().filter(|_| names.is_empty())
     });
     let help = match private {
-        Some(name) if case.is_openacc => format!("a private copy starts with no value: set it first, or use `firstprivate({name})` on the region"),
+        Some(name) if case.is_openacc => {
+            format!("a private copy starts with no value: set it first, or use `firstprivate({name})` on the region")
+        }
         Some(name) => format!("a private copy starts with no value: set it first, or use `firstprivate({name})`"),
         None => "a private or local variable starts with no value: set it first".into(),
     };
@@ -223,8 +253,12 @@ fn asks_where_it_runs(spot: Spot) -> Option<Diagnosis> {
         "omp_get_thread_num",
         "omp_get_wtime",
     ];
-    let routine = spot.statements_in(spot.region()?).into_iter().flat_map(|it| it.words).find(|word| ROUTINES.contains(word))?;
-    Some(Diagnosis { help: format!("the region calls `{routine}`, so it may be meant to differ"), ..Diagnosis::default() })
+    let routine =
+        spot.statements_in(spot.region()?).into_iter().flat_map(|it| it.words).find(|word| ROUTINES.contains(word))?;
+    Some(Diagnosis {
+        help: format!("the region calls `{routine}`, so it may be meant to differ"),
+        ..Diagnosis::default()
+    })
 }
 
 /// A scalar that no clause names is each team's or gang's own. If a parallel loop does nothing with it but accumulate, the
@@ -233,18 +267,29 @@ fn lost_reductions(spot: Spot) -> Vec<Diagnosis> {
     let Some(lines) = spot.region() else { return Vec::new() };
     // Of several directives between `#if` and `#endif`, the region's line tells which was compiled, if it is theirs.
     let is_on_directive = spot.outline.directives.iter().flatten().any(|token| token.line == spot.line);
-    let rivals = spot.outline.scopes.iter().filter(|it| it.kind == Kind::Region && it.lines.end() == lines.end() && !is_on_directive);
+    let rivals = spot
+        .outline
+        .scopes
+        .iter()
+        .filter(|it| it.kind == Kind::Region && it.lines.end() == lines.end() && !is_on_directive);
     let first = rivals.map(|it| *it.lines.start()).fold(*lines.start(), u32::min);
-    let (directives, statements) = (Vec::from_iter(spot.directives_in(&(first..=*lines.end()))), spot.statements_in(lines));
+    let (directives, statements) =
+        (Vec::from_iter(spot.directives_in(&(first..=*lines.end()))), spot.statements_in(lines));
     if directives.iter().flatten().any(|word| ["kernels", "serial", "defaultmap"].contains(word)) {
         return Vec::new();
     }
     // A data construct anywhere may have mapped it, and an update of mapped data is seen when it races.
-    let mapping = spot.outline.directives.iter().map(|it| texts(it)).filter(|it| it.contains(&"data") || it.contains(&"declare"));
+    let mapping =
+        spot.outline.directives.iter().map(|it| texts(it)).filter(|it| it.contains(&"data") || it.contains(&"declare"));
     let named: Vec<&str> = directives.iter().cloned().chain(mapping).flatten().collect();
     let mut all = spot.shared_assignments(lines);
     let is_lost = |it: &Assignment| {
-        let is_update = |statement: &Statement| !statement.is_conditional && statement.assignment(spot.outline.is_fortran).is_some_and(|other| other.name == it.name && other.reduces_by.is_some());
+        let is_update = |statement: &Statement| {
+            !statement.is_conditional
+                && statement
+                    .assignment(spot.outline.is_fortran)
+                    .is_some_and(|other| other.name == it.name && other.reduces_by.is_some())
+        };
         it.target.len() == 1
             && !named.contains(&&*it.name)
             && spot.outline.parallel_loops.iter().any(|inner| contains(lines, inner) && inner.contains(&it.line))

@@ -99,18 +99,30 @@ impl Check {
             _ => bail!("only the twin and ptx can be checked: leave out --device, or give one of those"),
         }
         let watch = self.watch.join(",");
-        let own = [("FERRY_CHECK_STOP", self.stop.to_string()), ("FERRY_NO_RACES", self.no_races.to_string()), ("FERRY_WATCH", watch.clone())];
+        let own = [
+            ("FERRY_CHECK_STOP", self.stop.to_string()),
+            ("FERRY_NO_RACES", self.no_races.to_string()),
+            ("FERRY_WATCH", watch.clone()),
+        ];
         let variables = own.into_iter().chain(MPI_SETTINGS.map(|(name, value)| (name, value.into()))).collect();
         self.findings.collect(ToolName::Check, &self.launch, variables, |Summary { watched, limits, .. }| {
             let unknown = watched_names(&watch).into_iter().filter(|name| name != "all" && !watched.contains(name));
-            limits.extend(unknown.map(|name| format!("--watch: no mapped data is named `{name}`, or the build lacks -g")));
+            limits.extend(
+                unknown.map(|name| format!("--watch: no mapped data is named `{name}`, or the build lacks -g")),
+            );
         })
     }
 }
 
 impl Findings {
     /// Runs the program with a tool and these variables. `complete` adds to the summary.
-    pub fn collect(&self, tool: ToolName, launch: &Launch, variables: Vec<(&str, String)>, complete: impl FnOnce(&mut Summary)) -> Result<ExitCode> {
+    pub fn collect(
+        &self,
+        tool: ToolName,
+        launch: &Launch,
+        variables: Vec<(&str, String)>,
+        complete: impl FnOnce(&mut Summary),
+    ) -> Result<ExitCode> {
         let suppressions = self.suppress.as_deref().map(Suppressions::read).transpose()?.unwrap_or_default();
         let json = self.json.as_deref().map(Output::named).transpose()?;
         let new_suppressions = self.write_suppressions.as_deref().map(Output::named).transpose()?;
@@ -121,7 +133,8 @@ impl Findings {
         new_suppressions.iter().try_for_each(|file| suppress::extended(file.path(), &[]).map(drop))?;
         let log = output::in_memory().context("cannot create a file for the findings")?;
         let mut command = launch.command()?;
-        let [own, other] = if tool == ToolName::Check { ["FERRY_CHECK", "FERRY_COMPARE"] } else { ["FERRY_COMPARE", "FERRY_CHECK"] };
+        let [own, other] =
+            if tool == ToolName::Check { ["FERRY_CHECK", "FERRY_COMPARE"] } else { ["FERRY_COMPARE", "FERRY_CHECK"] };
         command.env(own, output::path_of(&log)).env_remove(other).envs(variables);
         let (log, mut shown) = (output::path_of(&log), None);
         let status = live::run(command, &launch.command_line[0], || {
@@ -161,7 +174,7 @@ fn read_log(log: &Path) -> Result<Report> {
     for finding in &mut report.findings {
         // A related line of a device image needs the host's places too, to find its file.
         for related in &mut finding.related {
-            let stack = places.expand_stack(&[&[related.place.clone()], &finding.stack[..]].concat());
+            let stack = places.expand_stack(&[std::slice::from_ref(&related.place), &finding.stack].concat());
             related.place = own_place(&stack[..places.expand(&related.place).len().min(stack.len())]);
         }
         finding.stack = places.expand_stack(&finding.stack);

@@ -68,7 +68,9 @@ pub fn report(report: &Report, shown: Option<&Finding>) -> String {
     }
     coverage::lines(summary).iter().for_each(|line| say(line));
     if summary.lacks_race_check {
-        say("races in kernels were not looked for: that takes ptx, a build with -foffload=nvptx-none, and no --no-races");
+        say(
+            "races in kernels were not looked for: that takes ptx, a build with -foffload=nvptx-none, and no --no-races",
+        );
     }
     summary.limits.iter().for_each(|limit| say(limit));
     if report.findings.iter().any(|finding| finding.place.line.is_none() && !finding.stack.is_empty()) {

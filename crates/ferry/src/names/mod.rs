@@ -53,7 +53,13 @@ impl Names {
         self.answer_about(&Subject { block, ..subject.clone() }, question, memory, places)
     }
 
-    fn answer_about(&mut self, subject: &Subject, question: &Question, memory: &File, places: &mut Locations) -> Answer {
+    fn answer_about(
+        &mut self,
+        subject: &Subject,
+        question: &Question,
+        memory: &File,
+        places: &mut Locations,
+    ) -> Answer {
         let Question { frames, holder, .. } = question;
         let units: Vec<_> =
             frames.iter().filter_map(|it| Some((it, self.of(&it.object)?.root_at(it.address)?))).collect();

@@ -85,7 +85,13 @@ impl Search<'_> {
         (self.block.start..=self.bytes.start).contains(&start)
     }
 
-    fn add(&mut self, node: &Node, start: u64, subscript: Option<String>, (element, dimensions): (Option<Die>, &[(i64, u64)])) {
+    fn add(
+        &mut self,
+        node: &Node,
+        start: u64,
+        subscript: Option<String>,
+        (element, dimensions): (Option<Die>, &[(i64, u64)]),
+    ) {
         let name = node.name.trim_start_matches("this->");
         let item = subscript.map(|subscript| format!("{name}{subscript}"));
         self.found.push(Path { name: name.into(), item, start, element, dimensions: dimensions.into() });
@@ -177,7 +183,12 @@ impl Search<'_> {
             });
         }
         if !is_in_member && self.holds(at, self.context.size(node.ty).unwrap_or(0)) {
-            self.add(node, at, Some(if node.joint == "->" { "[0:1]".into() } else { String::new() }), (Some(node.ty), &[]));
+            self.add(
+                node,
+                at,
+                Some(if node.joint == "->" { "[0:1]".into() } else { String::new() }),
+                (Some(node.ty), &[]),
+            );
         }
     }
 
@@ -202,7 +213,12 @@ impl Search<'_> {
                     ),
                     false => format!("[{first}:{count}]"),
                 });
-            self.add(node, start, if is_whole { Some(String::new()) } else { part }, (Some(array.element), &array.fastest_first().unwrap_or_default()));
+            self.add(
+                node,
+                start,
+                if is_whole { Some(String::new()) } else { part },
+                (Some(array.element), &array.fastest_first().unwrap_or_default()),
+            );
         } else if may_lead_on(array.element) && array.dimensions.iter().flatten().count() == 1 {
             self.queue.extend((0..outermost.count.min(MOST_ELEMENTS)).map(|index| {
                 let subscript = outermost.first.wrapping_add_unsigned(index);

@@ -30,7 +30,8 @@ fn add_fields(ty: Die, offset: u64, name: String, context: Context, fields: &mut
     match ty.tag() {
         gimli::DW_TAG_base_type | gimli::DW_TAG_enumeration_type => {
             let size = context.size(ty).filter(|&size| size > 0)?;
-            let encoding = if let Some(AttributeValue::Encoding(it)) = ty.own(DW_AT_encoding) { it } else { DW_ATE_signed };
+            let encoding =
+                if let Some(AttributeValue::Encoding(it)) = ty.own(DW_AT_encoding) { it } else { DW_ATE_signed };
             let is_extended = ty.name().is_some_and(|name| name.ends_with("long double") || name.ends_with("=10)"));
             let parts: &[_] = if encoding == DW_ATE_complex_float { &["re", "im"] } else { &[""] };
             for (index, part) in (0..).zip(parts) {
@@ -52,10 +53,13 @@ fn add_fields(ty: Die, offset: u64, name: String, context: Context, fields: &mut
             let stride = context.size(element).filter(|&size| size > 0)?;
             add_fields(element, 0, String::new(), context, &mut own)?;
             match own[..] {
-                [Field { class, size, count, .. }] if size * count == stride => add(class, size, len / size, name + "[]"),
+                [Field { class, size, count, .. }] if size * count == stride => {
+                    add(class, size, len / size, name + "[]")
+                }
                 _ => {
                     for index in (0..len / stride).take_while(|_| !own.is_empty()).take(MOST_FIELDS + 1) {
-                        let name = if ty.is_fortran() { format!("{name}({})", index + 1) } else { format!("{name}[{index}]") };
+                        let name =
+                            if ty.is_fortran() { format!("{name}({})", index + 1) } else { format!("{name}[{index}]") };
                         add_fields(element, offset + index * stride, name, context, fields)?;
                     }
                 }
@@ -65,7 +69,13 @@ fn add_fields(ty: Die, offset: u64, name: String, context: Context, fields: &mut
             for member in ty.children().into_iter().filter(|it| it.own(DW_AT_bit_size).is_none()) {
                 let Some(at) = member.own(DW_AT_data_member_location).and_then(|it| it.udata_value()) else { continue };
                 let own = member.name().filter(|own| !own.starts_with("_M_")).map(|own| format!("{}{own}", joint(ty)));
-                add_fields(member.plain_type()?, offset + at, name.clone() + &own.unwrap_or_default(), context, fields)?;
+                add_fields(
+                    member.plain_type()?,
+                    offset + at,
+                    name.clone() + &own.unwrap_or_default(),
+                    context,
+                    fields,
+                )?;
             }
         }
         _ => {}

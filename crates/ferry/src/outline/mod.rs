@@ -74,7 +74,8 @@ impl Outline {
         let words = texts(directive);
         let has = |wanted: &[&str]| statements::outside_clauses(&words).any(|word| wanted.contains(&word));
         self.scopes.extend(region_of(directive).map(|kind| Scope { kind, lines: lines() }));
-        if has(&["for", "do", "loop", "distribute", "simd", "taskloop"]) && !has(&["seq", "end", "declare", "ordered"]) {
+        if has(&["for", "do", "loop", "distribute", "simd", "taskloop"]) && !has(&["seq", "end", "declare", "ordered"])
+        {
             self.parallel_loops.push(lines());
         }
         if words.get(1) == Some(&"atomic") {

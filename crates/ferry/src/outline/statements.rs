@@ -48,7 +48,12 @@ impl Outline {
             depth <= 0 && [";", "{", "}"].contains(&&*token.text)
         };
         let all = self.code.split(is_end).filter_map(|it| Some((it, it.first()?.line..=it.last()?.line)));
-        all.map(|(tokens, lines)| Statement { words: texts(tokens), lines, is_conditional: tokens.iter().any(|it| it.is_conditional) }).collect()
+        all.map(|(tokens, lines)| Statement {
+            words: texts(tokens),
+            lines,
+            is_conditional: tokens.iter().any(|it| it.is_conditional),
+        })
+        .collect()
     }
 }
 
@@ -83,7 +88,10 @@ impl<'a> Statement<'a> {
             _ => None,
         };
         let items = words[start.map_or(words.len(), |start| start + 1)..].split(|&word| word == ",");
-        items.filter_map(|item| item.iter().take_while(|&&word| word != "=").filter(|word| is_name(word)).last()).copied().collect()
+        items
+            .filter_map(|item| item.iter().take_while(|&&word| word != "=").filter(|word| is_name(word)).last())
+            .copied()
+            .collect()
     }
 
     pub fn assignment(&self, is_fortran: bool) -> Option<Assignment<'a>> {
@@ -92,24 +100,40 @@ impl<'a> Statement<'a> {
             let end = with_depths(words).find(|&(_, word, depth)| word == "else" || word == ")" && depth == 0)?.0;
             (condition, words) = (if words[0] == "if" { &words[..end] } else { &[] }, &words[end + 1..]);
         }
-        let equals = with_depths(words).find(|&(at, word, depth)| word == "=" && depth == 0 && words.get(at + 1) != Some(&"="));
+        let equals =
+            with_depths(words).find(|&(at, word, depth)| word == "=" && depth == 0 && words.get(at + 1) != Some(&"="));
         let (target, operator, value) = match (equals.map(|(at, ..)| words.split_at(at)), words) {
-            (Some(([target @ .., sign @ ("+" | "-" | "*" | "&" | "|" | "^")], value)), _) => (target, Some(*sign), value),
-            (Some((target, value)), _) => (target, None, value),
-            (None, [target @ .., "+", "+"] | [target @ .., "-", "-"] | ["+", "+", target @ ..] | ["-", "-", target @ ..]) => {
-                (target, Some("+"), &[][..])
+            (Some(([target @ .., sign @ ("+" | "-" | "*" | "&" | "|" | "^")], value)), _) => {
+                (target, Some(*sign), value)
             }
+            (Some((target, value)), _) => (target, None, value),
+            (
+                None,
+                [target @ .., "+", "+"] | [target @ .., "-", "-"] | ["+", "+", target @ ..] | ["-", "-", target @ ..],
+            ) => (target, Some("+"), &[][..]),
             (None, _) => return None,
         };
-        let outside: Vec<_> = with_depths(target).filter(|&(_, word, depth)| depth == 0 && nesting(word) == 0).collect();
+        let outside: Vec<_> =
+            with_depths(target).filter(|&(_, word, depth)| depth == 0 && nesting(word) == 0).collect();
         let is_joint = |word: &str| if is_fortran { word == "%" } else { [".", "-", ">"].contains(&word) };
-        let is_second_name = |at: &usize| is_name(outside[*at].1) && !is_joint(outside[at - 1].1) && is_name(outside[0].1);
+        let is_second_name =
+            |at: &usize| is_name(outside[*at].1) && !is_joint(outside[at - 1].1) && is_name(outside[0].1);
         let declared = (1..outside.len()).rfind(is_second_name);
-        let name: String = outside[declared.unwrap_or(0)..].iter().map(|it| it.1).filter(|&it| is_name(it) || is_joint(it)).collect();
+        let name: String =
+            outside[declared.unwrap_or(0)..].iter().map(|it| it.1).filter(|&it| is_name(it) || is_joint(it)).collect();
         let has_subscript = target.iter().any(|&word| nesting(word) != 0 || word == "*");
-        let reduces_by = operator.or_else(|| reduction(target, value.get(1..)?, condition)).map(|it| if it == "-" { "+" } else { it });
+        let reduces_by = operator
+            .or_else(|| reduction(target, value.get(1..)?, condition))
+            .map(|it| if it == "-" { "+" } else { it });
         let (is_local, line) = (declared.is_some(), *self.lines.start());
-        (!name.is_empty()).then(|| Assignment { name, target: target.into(), has_subscript, reduces_by, is_local, line })
+        (!name.is_empty()).then(|| Assignment {
+            name,
+            target: target.into(),
+            has_subscript,
+            reduces_by,
+            is_local,
+            line,
+        })
     }
 }
 
@@ -121,7 +145,8 @@ fn reduction<'a>(target: &[&str], value: &[&'a str], condition: &[&str]) -> Opti
         let sign = condition.iter().position(is_sign)?;
         return Some(if ["<", "lt", "le"].contains(&condition[sign]) == (own < sign) { "max" } else { "min" });
     };
-    let function = value.iter().position(|&word| word == "(").filter(|&open| (1..=at).contains(&open)).map(|open| value[open - 1]);
+    let function =
+        value.iter().position(|&word| word == "(").filter(|&open| (1..=at).contains(&open)).map(|open| value[open - 1]);
     let extreme = ["max", "min"].into_iter().find(|name| function.is_some_and(|it| it.to_lowercase().contains(name)));
     let beside = if at == 0 { value.get(target.len()..)? } else { &value[at - 1..] };
     let is_outside = with_depths(value).nth(at).is_some_and(|(.., depth)| depth == 0);

@@ -1,10 +1,12 @@
-//! `ferry check`, as a user runs it.
+//! `ferry check` and `ferry compare`, as a user runs them.
 
+mod compare;
 mod exact;
 mod files;
 mod help;
 mod mistakes;
 mod mutants;
+mod races;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -31,9 +33,14 @@ fn check(program: &Path, options: &[&str]) -> (Outcome, Report) {
 }
 
 fn check_with(program: &Path, options: &[&str], arguments: &[&str]) -> (Outcome, Report) {
+    run_tool(program, &[&["check"], options].concat(), arguments)
+}
+
+/// `words` are the subcommand and its options.
+fn run_tool(program: &Path, words: &[&str], arguments: &[&str]) -> (Outcome, Report) {
     let folder = tempfile::tempdir().unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_ferry"));
-    command.arg("check").arg("--json").arg(folder.path().join("found.json")).args(options).arg(program).args(arguments);
+    command.args(words).arg("--json").arg(folder.path().join("found.json")).arg(program).args(arguments);
     let outcome = command.run_within(LIMIT).unwrap();
     let json =
         std::fs::read_to_string(folder.path().join("found.json")).unwrap_or_else(|error| panic!("{error}: {outcome}"));

@@ -4,22 +4,29 @@
 use super::*;
 
 const TWIN: [&str; 2] = ["-g", "-foffload=disable"];
-const NVPTX: [&str; 3] = ["-g", "-foffload=nvptx-none", "-foffload-options=-lm"];
+pub const NVPTX: [&str; 3] = ["-g", "-foffload=nvptx-none", "-foffload-options=-lm -latomic"];
 
-/// Checks every program, and says of each that fails what came instead.
 fn assert_all(device: &str, flags: &[&str], wants_line: bool) {
-    let mut sources: Vec<PathBuf> =
-        std::fs::read_dir(mistake("")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert_each("mistakes", &["check", "--device", device], flags, wants_line);
+}
+
+/// Runs a tool on every program of a folder in `tests`, and says of each that fails what came instead.
+pub fn assert_each(folder: &str, words: &[&str], flags: &[&str], wants_line: bool) {
+    let entries = std::fs::read_dir(repository().join("tests").join(folder)).unwrap();
+    let mut sources: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
     sources.sort();
     let failure = |source: &PathBuf| {
         let text = std::fs::read_to_string(source).unwrap();
         let kind = text.lines().next().and_then(|line| line.split_once("expect: ")).unwrap().1;
         let expected = (kind != "none" && !flags.contains(&"-DFIXED")).then(|| Kind::named(kind).unwrap());
         let marked = marked_line(&text);
-        let (outcome, report) = check(&build(source, flags), &["--device", device]);
+        let (outcome, report) = run_tool(&build(source, flags), words, &[]);
         let mut says = text.lines().filter_map(|line| Some(line.split_once(" says: ")?.1));
         let is_right = match (expected, report.findings.first()) {
-            (None, first) => first.is_none() && outcome.succeeded() && report.summary.launches > 0,
+            (None, first) => {
+                let has_said = kind != "none" || says.all(|text| outcome.stderr.contains(text));
+                first.is_none() && outcome.succeeded() && report.summary.launches > 0 && has_said
+            }
             (Some(kind), Some(first)) if wants_line => {
                 (first.kind, first.place.line) == (kind, marked) && says.all(|text| outcome.stderr.contains(text))
             }
@@ -28,7 +35,7 @@ fn assert_all(device: &str, flags: &[&str], wants_line: bool) {
         (!is_right).then(|| format!("{}: expected {expected:?} at line {marked:?}\n{outcome}", source.display()))
     };
     let failures: Vec<String> = sources.iter().filter_map(failure).collect();
-    assert!(sources.len() > 30 && failures.is_empty(), "{}", failures.join("\n\n"));
+    assert!(sources.len() > 5 && failures.is_empty(), "{}", failures.join("\n\n"));
 }
 
 #[test]

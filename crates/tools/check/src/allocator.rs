@@ -51,7 +51,14 @@ fn small_size(layout: Layout) -> Option<usize> {
 fn with_list<T>(size: usize, work: impl FnOnce(&mut usize) -> T) -> T {
     let take = |list: &'static AtomicUsize| Some((list, list.swap(BUSY, Acquire))).filter(|&(_, head)| head != BUSY);
     // A thread that went on to an empty list at once would take new memory each time, and give it back to the first.
-    let patiently = || (0..PATIENT_TRIES).find_map(|_| take(&SPARE[size.ilog2() as usize][0]).or_else(|| { std::hint::spin_loop(); None }));
+    let patiently = || {
+        (0..PATIENT_TRIES).find_map(|_| {
+            take(&SPARE[size.ilog2() as usize][0]).or_else(|| {
+                std::hint::spin_loop();
+                None
+            })
+        })
+    };
     let (list, mut head) = loop {
         match patiently().or_else(|| SPARE[size.ilog2() as usize].iter().find_map(take)) {
             Some(taken) => break taken,

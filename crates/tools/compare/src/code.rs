@@ -68,23 +68,34 @@ impl Code {
         let mut objects: Vec<(HostRange, Object, Option<Loaded>)> = objects.map(|it| (it.extent(), it, None)).collect();
         let (mut reach, mut pending, mut seen) = (Reach::default(), vec![function], BTreeSet::new());
         while let Some(addr) = pending.pop() {
-            let Some((_, object, loaded)) = objects.iter_mut().find(|(extent, ..)| extent.contains(addr)) else { continue };
+            let Some((_, object, loaded)) = objects.iter_mut().find(|(extent, ..)| extent.contains(addr)) else {
+                continue;
+            };
             // SAFETY: the caller's promise.
             let Loaded { object, functions, imports } = loaded.get_or_insert_with(|| unsafe {
-                Loaded { functions: Functions::of(object), imports: imports::slots(object).into_iter().collect(), object: object.clone() }
+                Loaded {
+                    functions: Functions::of(object),
+                    imports: imports::slots(object).into_iter().collect(),
+                    object: object.clone(),
+                }
             });
             if let Some(name) = imports.get(&addr) {
                 let text = name.to_string_lossy();
-                reach.has_effects |= EFFECTS.iter().any(|part| text.contains(part)) && !text.contains("sprintf") && !text.contains("snprintf");
+                reach.has_effects |= EFFECTS.iter().any(|part| text.contains(part))
+                    && !text.contains("sprintf")
+                    && !text.contains("snprintf");
                 pending.extend(Some(HostAddr::of(library::global_symbol(name))).filter(|&target| seen.insert(target)));
                 continue;
             }
-            let Some((segment, _)) = object.segments(libc::PT_LOAD).find(|(it, flags)| flags & libc::PF_X != 0 && it.contains(addr)) else {
+            let Some((segment, _)) =
+                object.segments(libc::PT_LOAD).find(|(it, flags)| flags & libc::PF_X != 0 && it.contains(addr))
+            else {
                 reach.statics.insert(addr);
                 continue;
             };
             // SAFETY: the ranges lie in the object's code.
-            let mentions = |range: HostRange| unsafe { references(&host_memory::bytes(range), range.start.0).collect::<Vec<_>>() };
+            let mentions =
+                |range: HostRange| unsafe { references(&host_memory::bytes(range), range.start.0).collect::<Vec<_>>() };
             let stub = addr.span(STUB_BYTES).intersection(segment);
             // SAFETY: as above.
             let slot = jump_slot(&unsafe { host_memory::bytes(stub) }, addr.0);
@@ -93,7 +104,8 @@ impl Code {
                 (_, Some(whole)) if whole.start == addr || seen.insert(whole.start) => mentions(whole),
                 _ => Vec::new(),
             };
-            let targets = found.into_iter().filter(|it| it.kind != Use::Number || object.bias == 0).map(|it| HostAddr(it.target));
+            let targets =
+                found.into_iter().filter(|it| it.kind != Use::Number || object.bias == 0).map(|it| HostAddr(it.target));
             pending.extend(targets.filter(|&target| seen.insert(target)));
         }
         Arc::new(reach)

@@ -52,7 +52,9 @@ impl Item {
                         if view.read(self.device.plus(start), &mut buffer) { &buffer[..] } else { &[] }
                     }
                 };
-                for (at, (host, device)) in (start..).step_by(BLOCK).zip(host.chunks_mut(BLOCK).zip(device.chunks(BLOCK))) {
+                for (at, (host, device)) in
+                    (start..).step_by(BLOCK).zip(host.chunks_mut(BLOCK).zip(device.chunks(BLOCK)))
+                {
                     if keeps(at, host, device) {
                         own.push((at, Block { host: (*host).into(), device: device.into() }));
                     }
@@ -71,7 +73,8 @@ impl Item {
 }
 
 fn cores() -> usize {
-    static CORES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, Into::into));
+    static CORES: std::sync::LazyLock<usize> =
+        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, Into::into));
     *CORES
 }
 

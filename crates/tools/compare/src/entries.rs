@@ -58,7 +58,16 @@ impl Entries {
                 Note::Created { host, device, origin: kind } if !host.is_empty() => {
                     self.created = self.created.wrapping_add(1);
                     let (was_sent, mapped_at, number) = (kind == EntryOrigin::Image, origin.site, self.created);
-                    let entry = Entry { host, device, origin: kind, mapped_at, was_sent, mirror: None, margins: Vec::new(), number };
+                    let entry = Entry {
+                        host,
+                        device,
+                        origin: kind,
+                        mapped_at,
+                        was_sent,
+                        mirror: None,
+                        margins: Vec::new(),
+                        number,
+                    };
                     self.by_host.insert(host.start, entry);
                     self.by_device.entry(device).or_insert((host.len, Some(host.start)));
                     created.extend((kind == EntryOrigin::Clause).then_some(host.start));
@@ -79,7 +88,11 @@ impl Entries {
     fn fill_margins(&mut self, view: &dyn DeviceView, start: HostAddr) -> Option<()> {
         let entry = self.by_host.get_mut(&start)?;
         let (first, end) = (entry.device, entry.device.plus(entry.host.len));
-        let before = self.by_device.range(..first).next_back().map(|(start, &(len, _))| first.0.saturating_sub(start.0 + len as u64));
+        let before = self
+            .by_device
+            .range(..first)
+            .next_back()
+            .map(|(start, &(len, _))| first.0.saturating_sub(start.0 + len as u64));
         let after = self.by_device.range(end..).next().map(|(start, _)| start.0 - end.0);
         let [before, after] = [before, after].map(|room| room.map_or(MARGIN, |room| MARGIN.min(room as usize / 2)));
         entry.margins = [(first.minus(before), before), (end, after)].into_iter().filter(|&(_, len)| len > 0).collect();
@@ -107,7 +120,9 @@ impl Entries {
 
     pub fn exposed(&mut self, view: &dyn DeviceView, device: DeviceAddr) {
         self.has_given_addresses = true;
-        if let Some(entry) = self.to_host(device).and_then(|host| self.holding_mut(host)).filter(|it| it.mirror.is_none()) {
+        if let Some(entry) =
+            self.to_host(device).and_then(|host| self.holding_mut(host)).filter(|it| it.mirror.is_none())
+        {
             view.read(entry.device, entry.mirror.insert(vec![0; entry.host.len]));
         }
     }
@@ -121,7 +136,11 @@ impl Entries {
     }
 
     pub fn overlapping(&self, range: HostRange) -> impl Iterator<Item = &Entry> {
-        self.by_host.range(..range.end()).rev().map(|(_, entry)| entry).take_while(move |entry| entry.host.overlaps(range))
+        self.by_host
+            .range(..range.end())
+            .rev()
+            .map(|(_, entry)| entry)
+            .take_while(move |entry| entry.host.overlaps(range))
     }
 
     fn block_at(&self, addr: DeviceAddr) -> Option<(usize, Option<HostAddr>)> {

@@ -17,7 +17,8 @@ const FURTHEST_OVERRUN: u64 = 1 << 30;
 fn element(Type { answer, shape }: &Type, addr: HostAddr) -> (Vec<i64>, String) {
     let Shape { start, stride, fields, dimensions } = shape;
     let (name, offset) = (answer.name.as_deref().unwrap_or("the data"), (addr.0 as u64).saturating_sub(*start));
-    let Some(field) = fields.iter().rfind(|it| it.offset <= offset % stride).filter(|it| it.class != Class::Unknown) else {
+    let Some(field) = fields.iter().rfind(|it| it.offset <= offset % stride).filter(|it| it.class != Class::Unknown)
+    else {
         return (vec![offset as i64], format!("byte {offset}"));
     };
     let mut rest = offset / stride;
@@ -28,7 +29,8 @@ fn element(Type { answer, shape }: &Type, addr: HostAddr) -> (Vec<i64>, String) 
         first + index as i64
     };
     let mut indices: Vec<i64> = dimensions.iter().enumerate().map(index).collect();
-    let subscript = |indices: &[i64]| match (indices.iter().map(i64::to_string).collect::<Vec<_>>(), answer.is_fortran) {
+    let subscript = |indices: &[i64]| match (indices.iter().map(i64::to_string).collect::<Vec<_>>(), answer.is_fortran)
+    {
         (texts, _) if texts.is_empty() => String::new(),
         (texts, true) => format!("({})", texts.join(", ")),
         (texts, false) => format!("[{}]", texts.join("][")),
@@ -76,9 +78,16 @@ impl State {
         }
     }
 
-    pub fn report_difference(&mut self, origin: Origin, named: &[Named], index: usize, difference: &Difference) {
+    pub fn report_difference(
+        &mut self,
+        origin: Origin,
+        run: u64,
+        named: &[Named],
+        index: usize,
+        difference: &Difference,
+    ) {
         let (host, &Difference { first: (addr, pair), count, most }) = (named[index].item.host, difference);
-        let (ty, run) = (self.types.of(origin.site, host), self.runs[&origin.site]);
+        let ty = self.types.of(origin.site, host);
         if self.has_reported(origin.site, &ty) {
             return;
         }
@@ -89,14 +98,29 @@ impl State {
             message += &format!(". {count} of {total} values differ");
         }
         if most[0] > 0.0 && pair.class != Class::Unknown {
-            message += &format!(", by {}{:.3e}, or {:.3e} of the value", if count > 1 { "up to " } else { "" }, most[0], most[1]);
+            message += &format!(
+                ", by {}{:.3e}, or {:.3e} of the value",
+                if count > 1 { "up to " } else { "" },
+                most[0],
+                most[1]
+            );
         }
         let Some(mut finding) = self.finding(Kind::Mismatch, origin, host, message) else { return };
         let [on_host, on_device] = pair.texts();
         let [most_absolute, most_relative] = most.map(|it| format!("{it:e}"));
-        finding.mismatch = Some(Mismatch { run, index: index_of_first, host: on_host, device: on_device, count, total, most_absolute, most_relative });
+        finding.mismatch = Some(Mismatch {
+            run,
+            index: index_of_first,
+            host: on_host,
+            device: on_device,
+            count,
+            total,
+            most_absolute,
+            most_relative,
+        });
         let (region, is_openacc) = (finding.stack.first().cloned().unwrap_or_default(), origin.model == Model::OpenAcc);
-        let case = Case { symptom: Symptom::Mismatch, region, accesses: Vec::new(), name: None, is_static: false, is_openacc };
+        let case =
+            Case { symptom: Symptom::Mismatch, region, accesses: Vec::new(), name: None, is_static: false, is_openacc };
         finding.help = match live::diagnose(case).pop() {
             Some(on_purpose) => {
                 finding.severity = Severity::Warning;
@@ -111,7 +135,10 @@ impl State {
         let entries = &self.devices[&origin.device.number()];
         if let Some(short) = entries.source_of((pair.bits[1] >> (8 * pair.size.max(4) - 32)) as u32).map(|it| it.host) {
             let name = self.types.of(origin.site, short).answer.name.clone().unwrap_or("...".into());
-            return format!("the device has read just outside the {} bytes of `{name}` that are mapped: map all that the region uses", short.len);
+            return format!(
+                "the device has read just outside the {} bytes of `{name}` that are mapped: map all that the region uses",
+                short.len
+            );
         }
         let mut causes = Vec::new();
         for (at, Named { item, before }) in named.iter().enumerate().filter(|(_, it)| !it.before.is_empty()) {
@@ -132,14 +159,23 @@ impl State {
         let Some(((is_unsent, _), ty, (addr, pair))) = causes.into_iter().min_by_key(|(rank, ..)| *rank) else {
             return "both started from the same data. `ferry check` finds races and unset variables; if it is only rounding, give --rel".into();
         };
-        let (item, is_openacc) = (ty.answer.item.as_deref().or(ty.answer.name.as_deref()).unwrap_or("..."), origin.model == Model::OpenAcc);
+        let (item, is_openacc) =
+            (ty.answer.item.as_deref().or(ty.answer.name.as_deref()).unwrap_or("..."), origin.model == Model::OpenAcc);
         let sentinel = if ty.answer.is_fortran { "!$" } else { "#pragma " };
         match (is_unsent, is_openacc) {
-            (true, true) => format!("the device never got the host's `{item}`. If the region reads that, send it with `copyin` or `copy`"),
-            (true, false) => format!("the device never got the host's `{item}`. If the region reads that, map it `to` or `tofrom`"),
+            (true, true) => format!(
+                "the device never got the host's `{item}`. If the region reads that, send it with `copyin` or `copy`"
+            ),
+            (true, false) => {
+                format!("the device never got the host's `{item}`. If the region reads that, map it `to` or `tofrom`")
+            }
             (false, _) => {
                 let update = if is_openacc { "acc update device" } else { "omp target update to" };
-                format!("before the region, {} was {}. If the region reads that, send it first, with `{sentinel}{update}({item})`", element(&ty, addr).1, values(pair))
+                format!(
+                    "before the region, {} was {}. If the region reads that, send it first, with `{sentinel}{update}({item})`",
+                    element(&ty, addr).1,
+                    values(pair)
+                )
             }
         }
     }
@@ -171,7 +207,9 @@ impl State {
         let running = self.running.take();
         let nearest = running.as_ref().and_then(|(origin, items)| {
             let Cause::Access(addr) = failure.cause else { return None };
-            let distance = |item: &&crate::data::Item| addr.0.abs_diff(addr.0.clamp(item.device.0, item.device.plus(item.host.len).0));
+            let distance = |item: &&crate::data::Item| {
+                addr.0.abs_diff(addr.0.clamp(item.device.0, item.device.plus(item.host.len).0))
+            };
             let item = items.iter().min_by_key(distance).filter(|item| distance(item) < FURTHEST_OVERRUN)?;
             Some((*origin, item.host, addr < item.device))
         });
@@ -179,8 +217,16 @@ impl State {
             Some((origin, host, is_before)) => self.report_overrun(origin, host, "uses", is_before),
             None => {
                 let sites = running.iter().map(|(origin, _)| origin.site).chain(failure.stack.iter().copied());
-                let finding = Finding::new(Kind::Crash, Severity::Error, failure.message.clone(), sites.filter_map(live::place_of_call).collect());
-                self.publish(Finding { help: failure.help.clone().or(Some("`ferry check` says more about it".into())), ..finding });
+                let finding = Finding::new(
+                    Kind::Crash,
+                    Severity::Error,
+                    failure.message.clone(),
+                    sites.filter_map(live::place_of_call).collect(),
+                );
+                self.publish(Finding {
+                    help: failure.help.clone().or(Some("`ferry check` says more about it".into())),
+                    ..finding
+                });
             }
         }
         self.log.blind("the program did not run to its end");

@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use events::{Event, Needs, Origin, Region, Tool};
-use map::Site;
+use map::{HostAddr, Site};
 use report::findings::ToolName;
 use report::log::Log;
 use rustc_hash::FxHashMap;
@@ -38,8 +38,8 @@ struct State {
     devices: FxHashMap<usize, Entries>,
     code: Code,
     types: Types,
-    /// How often each region has run.
-    runs: FxHashMap<Site, u64>,
+    /// How often each region has run, by its function: the compiler may have copied the call.
+    runs: FxHashMap<HostAddr, u64>,
     /// Each region with the names that it has had a finding about.
     reported: BTreeSet<(Site, String)>,
     /// What the region that is on the device names.
@@ -58,7 +58,10 @@ fn shared() -> &'static Shared {
     SHARED.get_or_init(|| {
         let (devices, code, types, runs, reported, running) = Default::default();
         let (log, tolerance) = (Log::new(FILE_VARIABLE, ToolName::Compare), Tolerance::from_environment());
-        Shared { turn: Mutex::new(()), state: Mutex::new(State { log, tolerance, devices, code, types, runs, reported, running }) }
+        Shared {
+            turn: Mutex::new(()),
+            state: Mutex::new(State { log, tolerance, devices, code, types, runs, reported, running }),
+        }
     })
 }
 
@@ -94,7 +97,9 @@ impl Tool for Listener {
             Event::Transfer { origin, transfer, phase: events::Phase::After } => {
                 on(origin.device.number(), &|it| it.transferred(origin.device, &transfer))
             }
-            Event::Allocated { origin, device, len } => on(origin.device.number(), &|it| it.allocated(device, Some(len))),
+            Event::Allocated { origin, device, len } => {
+                on(origin.device.number(), &|it| it.allocated(device, Some(len)))
+            }
             Event::Freed { origin, device } => on(origin.device.number(), &|it| it.allocated(device, None)),
             Event::Exposed { on: view, device } => on(view.number(), &|it| it.exposed(view, device)),
             Event::Caveat(text) => state().log.caveat(text),

@@ -82,7 +82,7 @@ pub fn run(state: &Mutex<State>, origin: Origin, region: &mut Region, reach: Arc
     locked.code.remember(region.function, &reach);
     let entries = locked.devices.entry(view.number()).or_default();
     let (named, uses_device_addresses) = gather(entries, view, region, &reach, has_company);
-    *locked.runs.entry(origin.site).or_default() += 1;
+    let run = *locked.runs.entry(region.function).and_modify(|runs| *runs += 1).or_insert(1);
     locked.running = Some((origin, named.iter().map(|it| it.item).collect()));
     drop(locked);
 
@@ -101,7 +101,7 @@ pub fn run(state: &Mutex<State>, origin: Origin, region: &mut Region, reach: Arc
         if !has_run_twice {
             adopt(&state.devices[&view.number()], view, &named[index]);
         } else if let Some(difference) = state.compare(origin, &named, index, has_company) {
-            state.report_difference(origin, &named, index, &difference);
+            state.report_difference(origin, run, &named, index, &difference);
         }
     }
     let entries = state.devices.entry(view.number()).or_default();
@@ -110,26 +110,41 @@ pub fn run(state: &Mutex<State>, origin: Origin, region: &mut Region, reach: Arc
 }
 
 /// The region's data, with all that its pointers lead to, and whether it has addresses that only the device can use.
-fn gather(entries: &mut Entries, view: &dyn DeviceView, region: &Region, reach: &Reach, has_company: bool) -> (Vec<Named>, bool) {
+fn gather(
+    entries: &mut Entries,
+    view: &dyn DeviceView,
+    region: &Region,
+    reach: &Reach,
+    has_company: bool,
+) -> (Vec<Named>, bool) {
     let whole = |entries: &Entries, addr: HostAddr| entries.holding(addr).map(|entry| entry.host);
     let mut pending: Vec<HostRange> = reach.statics.iter().filter_map(|&addr| whole(entries, addr)).collect();
     let mut uses_device_addresses = false;
     for word in words(region.arguments).filter(|&word| may_be_address(word)) {
         let (on_host, on_device) = (HostAddr(word as usize), DeviceAddr(word));
-        uses_device_addresses |= entries.is_device_address(on_device) || entries.holding(on_host).is_none() && view.can_access(on_host);
+        uses_device_addresses |=
+            entries.is_device_address(on_device) || entries.holding(on_host).is_none() && view.can_access(on_host);
         pending.extend(entries.to_host(on_device).and_then(|addr| whole(entries, addr)));
     }
     pending.extend(region.sections.iter().filter(|it| it.is_empty()).filter_map(|it| whole(entries, it.start)));
     // These come first, so that they stand for their entries.
-    let parts = region.sections.iter().flat_map(|&section| entries.overlapping(section).map(move |it| it.host.intersection(section)));
+    let parts = region
+        .sections
+        .iter()
+        .flat_map(|&section| entries.overlapping(section).map(move |it| it.host.intersection(section)));
     let mut sections: Vec<HostRange> = parts.filter(|part| !part.is_empty()).collect();
     sections.reverse();
     let mut named: Vec<Named> = Vec::new();
     while let Some(host) = sections.pop().or_else(|| pending.pop()) {
-        let Some(entry) = entries.holding(host.start).filter(|_| named.iter().all(|it| !it.item.host.overlaps(host))) else { continue };
+        let Some(entry) = entries.holding(host.start).filter(|_| named.iter().all(|it| !it.item.host.overlaps(host)))
+        else {
+            continue;
+        };
         // The host's side of these may be no more than a name.
         let pages = host.whole_pages();
-        if matches!(entry.origin, EntryOrigin::Associated | EntryOrigin::MapData) || !sys::raw::is_mapped(pages.start.0, pages.len) {
+        if matches!(entry.origin, EntryOrigin::Associated | EntryOrigin::MapData)
+            || !sys::raw::is_mapped(pages.start.0, pages.len)
+        {
             uses_device_addresses = true;
             continue;
         }
@@ -139,12 +154,17 @@ fn gather(entries: &mut Entries, view: &dyn DeviceView, region: &Region, reach: 
         let before = unsafe { item.sweep(view, |_, host, device| has_company || host != device) };
         for Block { host, device } in before.values() {
             let pointers = words(host).zip(words(device)).filter(|(host, device)| host != device);
-            pending.extend(pointers.filter_map(|(host, device)| entries.pointed_to(host, device)).map(|entry| entry.host));
+            pending
+                .extend(pointers.filter_map(|(host, device)| entries.pointed_to(host, device)).map(|entry| entry.host));
         }
         if entries.has_given_addresses && host.len <= LARGEST_TABLE {
             // SAFETY: as above.
             let bytes = unsafe { std::slice::from_raw_parts(host.start.as_ptr(), host.len) };
-            for addr in words(bytes).filter(|&word| may_be_address(word)).map(DeviceAddr).filter(|&addr| entries.is_device_address(addr)) {
+            for addr in words(bytes)
+                .filter(|&word| may_be_address(word))
+                .map(DeviceAddr)
+                .filter(|&addr| entries.is_device_address(addr))
+            {
                 uses_device_addresses = true;
                 pending.extend(entries.to_host(addr).and_then(|addr| whole(entries, addr)));
             }
@@ -176,7 +196,9 @@ fn refresh_mirror(entries: &mut Entries, view: &dyn DeviceView, item: Item, adop
 /// Gives `host` the words in which the device's copy has gone from `old` to `new`.
 fn take_changes(host: &mut [u8], old: &[u8], new: &[u8]) {
     // A byte may be set to what it was, and the host may have had another. So floats and doubles go as a whole.
-    for (host, (_, new)) in host.chunks_mut(8).zip(old.chunks(8).zip(new.chunks(8))).filter(|(_, (old, new))| old != new) {
+    for (host, (_, new)) in
+        host.chunks_mut(8).zip(old.chunks(8).zip(new.chunks(8))).filter(|(_, (old, new))| old != new)
+    {
         host.copy_from_slice(new);
     }
 }
@@ -217,7 +239,9 @@ impl State {
             each_value(&ty.shape, item.host.start.0 as u64, bytes.len(), |at, field, size| {
                 let (block, offset) = (at / BLOCK * BLOCK, at % BLOCK);
                 let value = &bytes[at..at + size];
-                let is_left_over = before.get(&block).is_some_and(|it| it.host.get(offset..offset + size) == Some(value) && it.device[offset..offset + size] != *value);
+                let is_left_over = before.get(&block).is_some_and(|it| {
+                    it.host.get(offset..offset + size) == Some(value) && it.device[offset..offset + size] != *value
+                });
                 let pair = Pair::new(field.class, [value; 2]);
                 if pair.is_float() && !is_left_over && pair.numbers()[0].is_finite() {
                     largest = largest.max(pair.numbers()[0].abs());
@@ -248,17 +272,22 @@ impl State {
         }
         let ty = self.types.of(site, item.host);
         let judge = |state: &State, adopts: bool| {
-            let (bounds, entries, mut difference) = (state.bounds(site, named, index, &ty), &state.devices[&origin.device.number()], None);
+            let (bounds, entries, mut difference) =
+                (state.bounds(site, named, index, &ty), &state.devices[&origin.device.number()], None);
             for (&start, Block { host, device }) in &blocks {
                 let (old, start) = (before.get(&start), item.host.start.plus(start));
                 each_value(&ty.shape, start.0 as u64, host.len(), |at, field, size| {
                     let sides = [&host[at..at + size], &device[at..at + size]];
-                    let is_kept = |old: &Block| old.device[at..at + size] == *sides[1] && (has_company || old.host[at..at + size] == *sides[0]);
+                    let is_kept = |old: &Block| {
+                        old.device[at..at + size] == *sides[1] && (has_company || old.host[at..at + size] == *sides[0])
+                    };
                     if sides[0] == sides[1] || old.is_some_and(is_kept) {
                         return;
                     }
                     let pair = Pair::new(field.class, sides);
-                    if field.class == Class::Unknown && entries.pointed_to(pair.bits[0] as u64, pair.bits[1] as u64).is_some() {
+                    if field.class == Class::Unknown
+                        && entries.pointed_to(pair.bits[0] as u64, pair.bits[1] as u64).is_some()
+                    {
                         return;
                     }
                     if !pair.agrees(&bounds) {
@@ -273,11 +302,15 @@ impl State {
             difference
         };
         let is_measured = self.types.magnitudes.contains_key(&site);
-        if self.tolerance.is_default() && judge(self, false).is_some_and(|it| it.first.1.is_float() && (!is_measured || !self.has_reported(site, &ty))) {
+        if self.tolerance.is_default()
+            && judge(self, false)
+                .is_some_and(|it| it.first.1.is_float() && (!is_measured || !self.has_reported(site, &ty)))
+        {
             self.measure(site, named);
         }
         if ty.shape.fields.iter().any(|field| field.class == Class::Unknown) {
-            self.log.caveat("some data was compared without its type: build with -g, and with -O0 if that is not enough");
+            self.log
+                .caveat("some data was compared without its type: build with -g, and with -O0 if that is not enough");
         }
         judge(self, true)
     }

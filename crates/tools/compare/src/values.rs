@@ -46,12 +46,19 @@ impl Tolerance {
     /// For floats, and for doubles or anything wider.
     pub fn bounds(self, Scale { values, terms, magnitude }: Scale) -> [Bounds; 2] {
         let Tolerance { relative, absolute, ulps } = self;
-        let given = Bounds { relative: relative.unwrap_or(0.0), absolute: absolute.unwrap_or(0.0), ulps: ulps.unwrap_or(0) };
-        [(f32::EPSILON.into(), [1e-5, 1e-3], 16.0), (f64::EPSILON, [1e-11, 1e-8], 1024.0)].map(|(epsilon, least, steps)| {
-            let (least, terms): (f64, f64) = (least[usize::from(values <= FEW_VALUES)], terms as f64);
-            let usual = Bounds { relative: (terms * epsilon).clamp(least, 0.25), absolute: terms.max(steps) * epsilon * magnitude, ulps: 0 };
-            if self.is_default() { usual } else { given }
-        })
+        let given =
+            Bounds { relative: relative.unwrap_or(0.0), absolute: absolute.unwrap_or(0.0), ulps: ulps.unwrap_or(0) };
+        [(f32::EPSILON.into(), [1e-5, 1e-3], 16.0), (f64::EPSILON, [1e-11, 1e-8], 1024.0)].map(
+            |(epsilon, least, steps)| {
+                let (least, terms): (f64, f64) = (least[usize::from(values <= FEW_VALUES)], terms as f64);
+                let usual = Bounds {
+                    relative: (terms * epsilon).clamp(least, 0.25),
+                    absolute: terms.max(steps) * epsilon * magnitude,
+                    ulps: 0,
+                };
+                if self.is_default() { usual } else { given }
+            },
+        )
     }
 }
 
@@ -76,7 +83,13 @@ fn float(class: Class, size: usize, bits: u128) -> f64 {
     // Both kinds of long double have 15 bits of exponent.
     let wide = |head: u16, fraction: u64| {
         let magnitude = match head & 0x7fff {
-            0x7fff => if fraction == 0 { f64::INFINITY } else { f64::NAN },
+            0x7fff => {
+                if fraction == 0 {
+                    f64::INFINITY
+                } else {
+                    f64::NAN
+                }
+            }
             exponent => (1.0 + fraction as f64 / 2f64.powi(64)) * 2f64.powi(i32::from(exponent) - 16383),
         };
         if head >> 15 == 0 { magnitude } else { -magnitude }
@@ -105,7 +118,9 @@ impl Pair {
     }
 
     pub fn numbers(self) -> [f64; 2] {
-        [0, 1].map(|side| if self.is_float() { float(self.class, self.size, self.bits[side]) } else { self.integer(side) as f64 })
+        [0, 1].map(|side| {
+            if self.is_float() { float(self.class, self.size, self.bits[side]) } else { self.integer(side) as f64 }
+        })
     }
 
     pub fn texts(self) -> [String; 2] {
@@ -118,7 +133,11 @@ impl Pair {
     }
 
     pub fn agrees(self, bounds: &[Bounds; 2]) -> bool {
-        let as_float = |size: usize, shift: u32| Pair { class: Class::Float, size, bits: self.bits.map(|bits| bits >> shift & !(u128::MAX << (8 * size))) };
+        let as_float = |size: usize, shift: u32| Pair {
+            class: Class::Float,
+            size,
+            bits: self.bits.map(|bits| bits >> shift & !(u128::MAX << (8 * size))),
+        };
         // A small integer would be a subnormal number.
         let is_number = |pair: Pair| pair.numbers().iter().all(|it| *it == 0.0 || (1e-30..1e30).contains(&it.abs()));
         let may_agree = |pair: Pair| pair.bits[0] == pair.bits[1] || is_number(pair) && pair.agrees(bounds);
@@ -129,8 +148,10 @@ impl Pair {
             (Class::Float | Class::Extended, _) => {
                 let ([host, device], bounds) = (self.numbers(), bounds[usize::from(self.size > 4)]);
                 let sign = 1 << (8 * self.size - 1);
-                let [first, second] = self.bits.map(|bits| if bits & sign == 0 { bits as i128 } else { -((bits ^ sign) as i128) });
-                let is_within_ulps = host.is_finite() && device.is_finite() && first.abs_diff(second) <= bounds.ulps.into();
+                let [first, second] =
+                    self.bits.map(|bits| if bits & sign == 0 { bits as i128 } else { -((bits ^ sign) as i128) });
+                let is_within_ulps =
+                    host.is_finite() && device.is_finite() && first.abs_diff(second) <= bounds.ulps.into();
                 host.is_nan() && device.is_nan() || bounds.are_near(host, device) || is_within_ulps
             }
             _ => false,
@@ -141,7 +162,9 @@ impl Pair {
 /// The size of its numbers, if it is nothing but floats or nothing but doubles.
 pub fn plain_floats(shape: &Shape) -> Option<usize> {
     match shape.fields[..] {
-        [Field { class: Class::Float, size: size @ (4 | 8), count, .. }] if size * count == shape.stride => Some(size as usize),
+        [Field { class: Class::Float, size: size @ (4 | 8), count, .. }] if size * count == shape.stride => {
+            Some(size as usize)
+        }
         _ => None,
     }
 }
@@ -151,7 +174,8 @@ pub fn are_all_near(size: usize, host: &[u8], device: &[u8], bounds: &[Bounds; 2
     #[inline(always)]
     fn all<const N: usize>(host: &[u8], device: &[u8], bounds: Bounds, number: impl Fn([u8; N]) -> f64) -> bool {
         let pairs = host.as_chunks().0.iter().zip(device.as_chunks().0);
-        host.len().is_multiple_of(N) & pairs.fold(true, |all, (&host, &device)| all & bounds.are_near(number(host), number(device)))
+        host.len().is_multiple_of(N)
+            & pairs.fold(true, |all, (&host, &device)| all & bounds.are_near(number(host), number(device)))
     }
     with_widest_vectors(
         #[inline(always)]
@@ -169,8 +193,10 @@ pub fn each_value(shape: &Shape, start: u64, len: usize, mut each: impl FnMut(us
     for element in (first..end).step_by(stride as usize) {
         for field in &shape.fields {
             let run = element + field.offset;
-            let (skipped, fitting) = (start.saturating_sub(run).div_ceil(field.size), end.saturating_sub(run) / field.size);
-            (skipped..fitting.min(field.count)).for_each(|index| each((run + index * field.size - start) as usize, field, field.size as usize));
+            let (skipped, fitting) =
+                (start.saturating_sub(run).div_ceil(field.size), end.saturating_sub(run) / field.size);
+            (skipped..fitting.min(field.count))
+                .for_each(|index| each((run + index * field.size - start) as usize, field, field.size as usize));
         }
     }
 }
@@ -186,9 +212,13 @@ mod tests {
     #[test]
     fn the_defaults_let_a_reordered_sum_pass_and_no_lost_term() {
         let terms: Vec<f32> = (0..1_000_000).map(|index| 0.1 + (index % 7) as f32).collect();
-        let (forward, in_parts): (f32, f32) = (terms.iter().sum(), terms.chunks(1000).map(|it| it.iter().sum::<f32>()).sum());
+        let (forward, in_parts): (f32, f32) =
+            (terms.iter().sum(), terms.chunks(1000).map(|it| it.iter().sum::<f32>()).sum());
         let bounds = Tolerance::default().bounds(Scale { values: 1, terms: terms.len() as u64, magnitude: 0.0 });
-        assert!(forward != in_parts && Pair::new(Class::Float, [&forward.to_ne_bytes(), &in_parts.to_ne_bytes()]).agrees(&bounds));
+        assert!(
+            forward != in_parts
+                && Pair::new(Class::Float, [&forward.to_ne_bytes(), &in_parts.to_ne_bytes()]).agrees(&bounds)
+        );
         assert!(!doubles(1e6, 1e6 - 1.0).agrees(&bounds));
     }
 
@@ -205,7 +235,8 @@ mod tests {
 
     #[test]
     fn ulps_count_across_zero() {
-        let bounds = Tolerance { ulps: Some(2), ..Tolerance::default() }.bounds(Scale { values: 1, terms: 1, magnitude: 1.0 });
+        let bounds =
+            Tolerance { ulps: Some(2), ..Tolerance::default() }.bounds(Scale { values: 1, terms: 1, magnitude: 1.0 });
         let least = f64::from_bits(1);
         assert!(doubles(-least, least).agrees(&bounds) && doubles(1.0, 1f64.next_up().next_up()).agrees(&bounds));
         assert!(!doubles(1f64.next_down(), 1f64.next_up().next_up()).agrees(&bounds));

@@ -34,7 +34,8 @@ pub fn references(code: &[u8], start: usize) -> impl Iterator<Item = Reference> 
 /// The word through which `code` jumps at once, if it is a stub for an imported function.
 pub fn jump_slot(code: &[u8], start: usize) -> Option<Reference> {
     let mut instructions = Decoder::with_ip(64, code, start as u64, DecoderOptions::NONE).into_iter();
-    let jump = instructions.find(|it| it.mnemonic() != Mnemonic::Endbr64).filter(|it| it.mnemonic() == Mnemonic::Jmp)?;
+    let jump =
+        instructions.find(|it| it.mnemonic() != Mnemonic::Endbr64).filter(|it| it.mnemonic() == Mnemonic::Jmp)?;
     let (target, kind) = of_operand(&jump, 0).filter(|&(_, kind)| kind == Use::Access)?;
     Some(Reference { instruction: jump.ip() as usize, target: target as usize, kind })
 }

@@ -31,6 +31,10 @@ enum Suite {
     Whole,
     /// `ferry check` beside `ferry run`, on the examples
     Check,
+    /// The same with the race detector, on ptx
+    Races,
+    /// `ferry compare` beside a run on the host and one on the device
+    Compare,
     /// `ferry profile` beside `ferry run`, on the examples, and its memory on a long run
     Profile,
 }
@@ -216,6 +220,8 @@ impl<'a> Bench<'a> {
             Suite::Ptx => (rows::ptx(), Device::Ptx),
             Suite::Whole => return whole::run(self.gcc, options),
             Suite::Profile => return tools::profile(self.gcc, self.stopwatch.rounds),
+            Suite::Races => return tools::races(self.gcc, self.stopwatch.rounds),
+            Suite::Compare => return tools::compare(self.gcc, self.stopwatch.rounds),
             Suite::Check => return tools::check(self.gcc, self.stopwatch.rounds),
         };
         rows.retain(|row| options.rows.is_empty() || options.rows.iter().any(|glob| glob.matches(row.name)));

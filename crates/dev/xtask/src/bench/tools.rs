@@ -15,6 +15,9 @@ use crate::runtime::{self, Profile};
 pub const SIZES: [u64; 4] = [1_000_000, 360_000, 4_000_000, 36_000_000];
 /// For time and memory: without a rebuild, and with hooks.
 const CHECK_TARGETS: [[f64; 2]; 2] = [[3.0, 3.0], [6.0, 2.0]];
+/// For time, and for extra memory over the mapped data.
+const RACE_TARGETS: [f64; 2] = [10.0, 4.0];
+const COMPARE_TARGET: f64 = 2.0;
 /// The second plain run shows how much of a difference is noise.
 const PROFILE_TARGETS: [(&str, Option<f64>); 3] =
     [("run", None), ("profile --waste off", Some(1.02)), ("profile", Some(1.05))];
@@ -33,18 +36,76 @@ fn build(gcc: &Toolchain, file: &str, model: &str) -> Result<PathBuf> {
     Build::new(gcc, repository().join(file)).flags(["-O2", "-g", model, "-foffload=disable", "-lm"]).program()
 }
 
+/// Each example's file, model, size and rounds, at its usual size and at ten times that.
+fn examples(rounds: usize) -> impl Iterator<Item = (String, &'static str, String, usize)> {
+    EXAMPLES.into_iter().zip(SIZES).flat_map(move |((file, model, _), usual)| {
+        [(usual, rounds), (10 * usual, rounds.div_ceil(3))]
+            .map(|(size, rounds)| (format!("examples/{file}"), model, size.to_string(), rounds))
+    })
+}
+
+fn build_with_image(gcc: &Toolchain, file: &str, model: &str) -> Result<PathBuf> {
+    let flags = ["-O2", "-g", model, "-foffload=nvptx-none", "-foffload-options=-lm", "-lm"];
+    Build::new(gcc, repository().join(file)).flags(flags).program()
+}
+
+pub fn races(gcc: &Toolchain, rounds: usize) -> Result<()> {
+    let (ferry, folder) = (runtime::ferry(Profile::Release)?, tempfile::tempdir()?);
+    println!("\n`ferry check` with races beside `ferry run`, on ptx, and its extra memory beside the mapped data");
+    for (file, model, size, rounds) in examples(rounds) {
+        let (program, json) = (build_with_image(gcc, &file, model)?, folder.path().join("profile.json"));
+        let cost = |words: &str| cost(&ferry, words, &program, &size);
+        cost(&format!("profile --device twin --waste off --json {}", json.display()))?;
+        let profile: report::profile::Profile = serde_json::from_slice(&std::fs::read(json)?)?;
+        let peaks = profile.processes.iter().flat_map(|process| &process.devices).map(|device| device.peak_bytes);
+        let mapped = peaks.max().unwrap_or(0) as f64 / f64::from(1 << 20);
+        let costs: Vec<_> =
+            (0..rounds).map(|_| Ok([cost("check --device ptx")?, cost("run --device ptx")?])).collect::<Result<_>>()?;
+        let time = quartiles(costs.iter().map(|[checked, plain]| checked[0] / plain[0]))[1];
+        let extra = quartiles(costs.iter().map(|[checked, plain]| checked[1] - plain[1]))[1];
+        let memory = match mapped > 1.0 {
+            true => format!(
+                "{}x of {} MiB, target {}",
+                figure(extra / mapped),
+                figure(mapped),
+                verdict(extra / mapped, RACE_TARGETS[1])
+            ),
+            false => format!("{} MiB, with next to nothing mapped", figure(extra)),
+        };
+        println!(
+            "{file:<24}{size:>10}  {:<24} {memory}",
+            format!("{}x, target {}", figure(time), verdict(time, RACE_TARGETS[0]))
+        );
+    }
+    Ok(())
+}
+
+pub fn compare(gcc: &Toolchain, rounds: usize) -> Result<()> {
+    let ferry = runtime::ferry(Profile::Release)?;
+    println!("\n`ferry compare` beside the sum of a run on the host and one on the device");
+    for (file, model, size, rounds) in examples(rounds) {
+        let program = build_with_image(gcc, &file, model)?;
+        let seconds =
+            |verb, device| cost(&ferry, &format!("{verb} --device {device}"), &program, &size).map(|[it, _]| it);
+        print!("{file:<24}{size:>10}");
+        for device in ["twin", "ptx"] {
+            let round = |_| Ok(seconds("compare", device)? / (seconds("run", "host")? + seconds("run", device)?));
+            let ratio = quartiles((0..rounds).map(round).collect::<Result<Vec<_>>>()?.into_iter())[1];
+            print!("  {device} {:<22}", format!("{}x, target {}", figure(ratio), verdict(ratio, COMPARE_TARGET)));
+        }
+        println!();
+    }
+    Ok(())
+}
+
 pub fn check(gcc: &Toolchain, rounds: usize) -> Result<()> {
     let ferry = runtime::ferry(Profile::Release)?;
     let hooks = String::from_utf8(Command::new(&ferry).args(["flags", "--check"]).output()?.stdout)?;
-    let examples = EXAMPLES.into_iter().zip(SIZES).flat_map(|((file, model, _), usual)| {
-        [(usual, rounds), (10 * usual, rounds.div_ceil(3))]
-            .map(|(size, rounds)| (format!("examples/{file}"), model, size.to_string(), rounds))
-    });
     let others =
         ["regions.f90", "remapping.c"].map(|file| (format!("bench/{file}"), "-fopenmp", String::new(), rounds));
-    let rows: Vec<_> = examples.chain(others).collect();
+    let rows: Vec<_> = examples(rounds).chain(others).collect();
     for (device, image) in [("twin", "-foffload=disable"), ("ptx", "-foffload=nvptx-none")] {
-        println!("\n`ferry check` beside `ferry run` of a plain build, on {device}");
+        println!("\n`ferry check --no-races` beside `ferry run` of a plain build, on {device}");
         for (file, model, size, rounds) in &rows {
             let build = |more: &str| {
                 let flags = ["-O2", "-g", model, image, "-foffload-options=-lm", "-lm"];
@@ -52,7 +113,8 @@ pub fn check(gcc: &Toolchain, rounds: usize) -> Result<()> {
             };
             let (plain, hooked) = (build("")?, build(&hooks)?);
             let cost = |verb, program| cost(&ferry, &format!("{verb} --device {device}"), program, size);
-            let round = |_| Ok(([cost("check", &plain)?, cost("check", &hooked)?], cost("run", &plain)?));
+            let round =
+                |_| Ok(([cost("check --no-races", &plain)?, cost("check --no-races", &hooked)?], cost("run", &plain)?));
             let costs: Vec<_> = (0..*rounds).map(round).collect::<Result<_>>()?;
             for (mode, name) in ["plain", "exact"].into_iter().enumerate() {
                 let [time, memory] = [(0, "s"), (1, "MiB")].map(|(index, unit)| {

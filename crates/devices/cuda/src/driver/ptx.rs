@@ -182,7 +182,8 @@ impl Ptx {
                 let &Side { line, is_own_line, kind, block, thread: [thread, lane], .. } = side;
                 // SAFETY: the driver passes a text of this length.
                 let file = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(side.file, side.file_len) });
-                let (line, lane) = ((line > 0).then(|| Frame::Line(file.into(), line)), (lane != u32::MAX).then_some(lane));
+                let (line, lane) =
+                    ((line > 0).then(|| Frame::Line(file.into(), line)), (lane != u32::MAX).then_some(lane));
                 Accessor { line, is_own_line, kind, block, thread, lane }
             });
             // SAFETY: the context is the reference below.

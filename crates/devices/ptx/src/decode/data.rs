@@ -194,7 +194,9 @@ impl<'a> Decoder<'a> {
         self.count_request(address, transfer.bytes());
         let (destinations, base) = (self.elements(destination, transfer.count)?, address.reg);
         let needs_address_later = transfer.count > 1 || self.role.is_some();
-        if needs_address_later && destinations.iter().any(|part| matches!(*part, Argument::Register(reg) if reg == base)) {
+        if needs_address_later
+            && destinations.iter().any(|part| matches!(*part, Argument::Register(reg) if reg == base))
+        {
             address = self.computed(arithmetic::copy(), &[Operand::of(base)])?.plus(address.constant);
         }
         for (destination, (offset, align)) in destinations.iter().zip(transfer.parts()) {

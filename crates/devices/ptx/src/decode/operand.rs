@@ -118,7 +118,9 @@ impl<'a> Decoder<'a> {
             _ => special(name).map(Argument::Special),
         };
         let found = self.scopes.find(name).or_else(element).or_else(predefined);
-        found.or_else(|| self.symbol(name).inspect(|_| self.last_symbol = Some(name))).unwrap_or(Argument::Unknown(name))
+        found
+            .or_else(|| self.symbol(name).inspect(|_| self.last_symbol = Some(name)))
+            .unwrap_or(Argument::Unknown(name))
     }
 
     fn misfit<T>(&self, argument: &Argument, wanted: &str) -> Parsed<T> {

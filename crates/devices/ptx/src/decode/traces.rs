@@ -97,10 +97,15 @@ impl Decoder<'_> {
     /// GCC writes an atomic store with an untyped size, or as a plain one after a fence.
     pub(super) fn trace_store(&mut self, ty: Type, is_atomic: bool, address: Operand, value: Operand) {
         let mut earlier = self.code.ops.iter().rev().map(|op| op.kind);
-        let is_other_access = |kind: &Kind| !matches!(kind, Kind::Compute(_) | Kind::Poll | Kind::Trace | Kind::Branch { .. });
+        let is_other_access =
+            |kind: &Kind| !matches!(kind, Kind::Compute(_) | Kind::Poll | Kind::Trace | Kind::Branch { .. });
         let follows_fence = self.role.is_some() && matches!(earlier.find(is_other_access), Some(Kind::Fence));
         let is_atomic = (is_atomic || follows_fence) && !self.is_named("%frame", address);
-        self.trace_access(Trace::access(if is_atomic { Access::Atomic } else { Access::Write }, ty.size()), address, value);
+        self.trace_access(
+            Trace::access(if is_atomic { Access::Atomic } else { Access::Write }, ty.size()),
+            address,
+            value,
+        );
         if is_atomic && self.synchronises() && !self.is_named("%sspslot", address) {
             self.trace(Trace::of(Event::Release), address, Operand::default());
         }

@@ -79,7 +79,8 @@ impl<'a> Block<'a> {
     pub fn start(&mut self, index: u64, kernel: Callee<'a>) -> Step {
         let (scheduler, place) = (&mut self.scheduler, coordinates(index, self.launch.grid));
         (scheduler.live, scheduler.barriers, scheduler.next) = (scheduler.all(), Default::default(), 0);
-        self.races = self.launch.detector.as_ref().map(|detector| BlockState::new(detector, index, scheduler.warps.len()));
+        self.races =
+            self.launch.detector.as_ref().map(|detector| BlockState::new(detector, index, scheduler.warps.len()));
         scheduler.warps.iter_mut().try_for_each(|warp| warp.start(place, kernel))
     }
 

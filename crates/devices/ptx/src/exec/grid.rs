@@ -89,13 +89,20 @@ impl Launch {
 
     fn layout(&self, blocks: u64) -> Layout {
         let is_internal = |name: &str| {
-            ["__nvptx_", "nvptx_", "__gomp_", "__oacc_bcast", "__worker_red", "__vector_red"].iter().any(|it| name.starts_with(it))
+            ["__nvptx_", "nvptx_", "__gomp_", "__oacc_bcast", "__worker_red", "__vector_red"]
+                .iter()
+                .any(|it| name.starts_with(it))
         };
         let variables = || self.module.shared_variables();
-        let stacks = |(start, size): (u64, u64)| start..start.saturating_add(size.saturating_mul(blocks * u64::from(self.block[1])));
+        let stacks = |(start, size): (u64, u64)| {
+            start..start.saturating_add(size.saturating_mul(blocks * u64::from(self.block[1])))
+        };
         Layout {
             internal: variables().filter(|(name, _)| is_internal(name)).map(|(_, range)| range).collect(),
-            simd_flags: self.soft_stacks.and(variables().find(|&(name, _)| name == "__nvptx_uni")).map(|(_, range)| range),
+            simd_flags: self
+                .soft_stacks
+                .and(variables().find(|&(name, _)| name == "__nvptx_uni"))
+                .map(|(_, range)| range),
             stacks: self.soft_stacks.map(stacks).unwrap_or_default(),
             shared_size: self.shared_size(),
         }
@@ -129,7 +136,9 @@ impl<'a> Grid<'a> {
         let _ieee = sys::arch::float::IeeeArithmetic::begin();
         let (mut scratch, tally) = (Scratch::new(), self.launch.module.tally());
         if tally.is_some() || self.launch.detector.is_some() {
-            let Some(workspace) = Workspace::take() else { return fault(Error::OutOfMemory, None, "for the counters or the race detector") };
+            let Some(workspace) = Workspace::take() else {
+                return fault(Error::OutOfMemory, None, "for the counters or the race detector");
+            };
             scratch.workspace = Some(workspace);
         }
         let outcome = self.run_blocks(scope, &mut scratch);

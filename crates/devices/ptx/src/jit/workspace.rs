@@ -168,7 +168,9 @@ impl Workspace {
 
     fn log(&mut self) -> &mut [u64] {
         // SAFETY: as for the counters.
-        unsafe { std::slice::from_raw_parts_mut(self.memory[LOG_OFFSET..].as_mut_ptr().cast(), LOG_WORDS + SPARE_WORDS) }
+        unsafe {
+            std::slice::from_raw_parts_mut(self.memory[LOG_OFFSET..].as_mut_ptr().cast(), LOG_WORDS + SPARE_WORDS)
+        }
     }
 
     /// Room for an entry at the log's end, and whether the log is full with it.

@@ -67,7 +67,8 @@ impl Clock {
         let mut times = first.times;
         join_into(&mut times, &second.times);
         let children: [Clock; FAN_OUT] = std::array::from_fn(|at| first.children[at].joined(&second.children[at]));
-        let equals = |node: &&Arc<Node>| node.times == times && node.children.iter().zip(&children).all(|(a, b)| a.is(b));
+        let equals =
+            |node: &&Arc<Node>| node.times == times && node.children.iter().zip(&children).all(|(a, b)| a.is(b));
         let known = [second, first].into_iter().find(equals).cloned();
         Clock(Some(known.unwrap_or_else(|| Arc::new(Node { times, children }))))
     }

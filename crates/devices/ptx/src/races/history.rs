@@ -143,13 +143,13 @@ impl History {
     #[inline(always)]
     pub fn after(
         &self,
-        mut new: Record,
+        new: Record,
         times: Times,
         precedes: impl Fn(Record) -> bool,
         mut race: impl FnMut(Record),
     ) -> Option<History> {
         let (mut next, mut is_covered) = (History { len: 1, ..History::default() }, false);
-        let mut rival = None;
+        let (mut rival, mut merged) = (None, new);
         for &old in self.records() {
             let is_alike = old.agrees(new, Record::KIND);
             if old.agrees(new, Record::TIME) {
@@ -158,10 +158,10 @@ impl History {
                     race(old);
                 }
                 if is_alike && !is_one_lane {
-                    new.0 |= Record::SEVERAL;
+                    merged.0 |= Record::SEVERAL;
                 }
                 if is_alike || is_one_lane && new.is_write() {
-                    is_covered |= is_alike && old.agrees(new, Record::SEVERAL | Record::HASH);
+                    is_covered |= is_alike && old.agrees(merged, Record::SEVERAL | Record::HASH);
                     continue;
                 }
                 is_covered |= is_one_lane && old.is_write();
@@ -181,7 +181,7 @@ impl History {
             next.records[next.len] = old;
             next.len += 1;
         }
-        next.records[0] = new;
+        next.records[0] = merged;
         (!is_covered).then_some(next)
     }
 }

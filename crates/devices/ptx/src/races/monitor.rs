@@ -141,10 +141,13 @@ impl<'a> Monitor<'a> {
                 Form::Uniform => self.entry(trace, lanes, &entry[1..2], &entry[2..]),
                 Form::Affine => {
                     let (first, stride, values) = (entry[1], entry[2], &entry[3..][..count]);
-                    if !unset::is_among(values) && (is_local(first) || self.read_row(trace, lanes, first, stride, values)) {
+                    if !unset::is_among(values)
+                        && (is_local(first) || self.read_row(trace, lanes, first, stride, values))
+                    {
                         continue;
                     }
-                    let addresses: [u64; WARP_SIZE] = std::array::from_fn(|at| first.wrapping_add(stride.wrapping_mul(at as u64)));
+                    let addresses: [u64; WARP_SIZE] =
+                        std::array::from_fn(|at| first.wrapping_add(stride.wrapping_mul(at as u64)));
                     self.entry(trace, lanes, &addresses[..count], values);
                 }
                 Form::Scattered => self.entry(trace, lanes, &entry[1..][..count], &entry[1 + WARP_SIZE..][..count]),
@@ -202,7 +205,9 @@ impl<'a> Monitor<'a> {
     #[inline(always)]
     fn read_row(&mut self, trace: Trace, lanes: u32, first: u64, stride: u64, values: &[u64]) -> bool {
         let is_plain = lanes == u32::MAX && !trace.has(Trace::IN_LIBRARY) && self.state().has_own_lanes;
-        let (Some(now), Some(window), Some(Kind::Read), true) = (self.now, self.windows.at(first), trace.kind(), is_plain) else {
+        let (Some(now), Some(window), Some(Kind::Read), true) =
+            (self.now, self.windows.at(first), trace.kind(), is_plain)
+        else {
             return false;
         };
         let (new, actor) = (Record(now.0 | u64::from(trace.0 & Trace::SITE_AND_KIND)), self.detector.times.actor());
@@ -240,7 +245,10 @@ impl<'a> Monitor<'a> {
         let of_lane = |lane: usize| Record(common | (lane as u64) << Record::LANE_SHIFT);
         self.state().order.has_used_time = true;
         if !self.state().has_own_lanes {
-            return addresses.iter().zip(values).for_each(|(&address, &value)| self.access(address, size_log2, Record(common), value));
+            return addresses
+                .iter()
+                .zip(values)
+                .for_each(|(&address, &value)| self.access(address, size_log2, Record(common), value));
         }
         if let ([address], [value]) = (addresses, values) {
             // Two lanes show what any number would.
@@ -249,7 +257,8 @@ impl<'a> Monitor<'a> {
         let (mut at, mut rest, actor) = (0, lanes, self.detector.times.actor());
         while rest != 0 {
             let (lane, address) = (rest.trailing_zeros() as usize, addresses[at]);
-            let window = self.windows.at(address).filter(|it| u32::from(it.size_log2) == size_log2 && kind != Kind::Atomic);
+            let window =
+                self.windows.at(address).filter(|it| u32::from(it.size_log2) == size_log2 && kind != Kind::Atomic);
             let (mut count, mut is_added) = (1, false);
             if let Some(window) = window {
                 let most = ((rest >> lane).trailing_ones() as usize).min(window.words_from(address)).max(1);
@@ -315,7 +324,8 @@ impl<'a> Monitor<'a> {
         }
         self.extents.iter().rposition(|extent| extent.contains(address)).or_else(|| {
             let new = || Arc::new(Extent::new(SHARED_WINDOW..SHARED_WINDOW + layout.shared_size, false));
-            let extent = if is_shared { self.block.shared.get_or_insert_with(new).clone() } else { shadow.extent(address) };
+            let extent =
+                if is_shared { self.block.shared.get_or_insert_with(new).clone() } else { shadow.extent(address) };
             if self.extents.len() == MOST_EXTENTS {
                 self.windows.close_all();
                 self.extents.clear();
@@ -329,7 +339,9 @@ impl<'a> Monitor<'a> {
     fn access(&mut self, address: u64, size_log2: u32, new: Record, value: u64) {
         let window = self.windows.at(address).filter(|it| u32::from(it.size_log2) == size_log2);
         let hashed = Record(new.0 | if new.is_write() { Record::hash(value, size_log2) } else { 0 });
-        if !window.is_some_and(|it| (new.is_read() || new.is_write()) && it.add(address, hashed, self.detector.times.actor())) {
+        if !window
+            .is_some_and(|it| (new.is_read() || new.is_write()) && it.add(address, hashed, self.detector.times.actor()))
+        {
             self.access_slowly(address, size_log2, new, value);
         }
     }
@@ -392,7 +404,8 @@ impl<'a> Monitor<'a> {
     fn add(&mut self, extent: &Extent, page: &Page, size_log2: u32, offset: u64, new: Record) {
         let word = (offset % PAGE) as usize >> size_log2;
         // Data that many blocks use mostly has a history that stays as it is.
-        if page.state().owner().is_none() && self.compare(extent, offset, &page.history(size_log2, word), new).is_none() {
+        if page.state().owner().is_none() && self.compare(extent, offset, &page.history(size_log2, word), new).is_none()
+        {
             return;
         }
         let _lock = self.right_to_change(page);

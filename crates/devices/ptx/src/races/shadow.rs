@@ -71,7 +71,10 @@ impl Page {
 
     /// The arrays of first and of second records.
     pub fn first_two(&self, size_log2: u32) -> (&[AtomicU64], Option<&[AtomicU64]>) {
-        (self.cells(size_log2, 0), self.later.get().and_then(|later| later[size_log2 as usize][0].get()).map(|it| &**it))
+        (
+            self.cells(size_log2, 0),
+            self.later.get().and_then(|later| later[size_log2 as usize][0].get()).map(|it| &**it),
+        )
     }
 
     #[inline(always)]
@@ -148,7 +151,8 @@ impl Extent {
     #[inline(always)]
     pub fn page(&self, offset: u64, state: State) -> &Page {
         self.pages[(offset / PAGE) as usize].get_or_init(|| {
-            let (bytes, (first, later, lock)) = ((self.size - offset / PAGE * PAGE).min(PAGE) as u32, Default::default());
+            let (bytes, (first, later, lock)) =
+                ((self.size - offset / PAGE * PAGE).min(PAGE) as u32, Default::default());
             let page = Page { state: state.0.into(), first, later, bytes, lock };
             page.cells(state.size_log2(), 0);
             Box::new(page)

@@ -120,7 +120,8 @@ fn is_used(code: &Code, mut at: usize, value: Reg) -> bool {
 
 /// The operation just before `at` that has made the value of a register, past any that only copy it.
 fn source_of(code: &Code, at: usize, mut value: Reg) -> Option<usize> {
-    let is_straight = |&at: &usize| !matches!(code.ops[at].kind, Kind::Branch { .. } | Kind::Jump { .. } | Kind::Return);
+    let is_straight =
+        |&at: &usize| !matches!(code.ops[at].kind, Kind::Branch { .. } | Kind::Jump { .. } | Kind::Return);
     (0..at).rev().take(REACH).take_while(is_straight).find(|&at| {
         let op = &code.ops[at];
         let is_copy = matches!(op.kind, Kind::Compute(operation) if operation.opcode == Opcode::Copy);
@@ -160,11 +161,11 @@ pub fn classify(code: &mut Code) {
             Some(Access::Read) if expected.contains(&{ value.reg }) => trace.as_atomic(),
             Some(Access::Read) if loaded().is_some_and(|reg| is_used(code, at + 1, reg)) => trace.with(Trace::IS_USED),
             Some(Access::Write) => match source_of(code, at, value.reg).map(|at| (at, &code.ops[at])) {
-                Some((at, Op { kind: Kind::Load(_), .. })) if !code.copies_a_piece(at) => trace.with(Trace::IS_ASSIGNED),
+                Some((at, Op { kind: Kind::Load(_), .. })) if code.copies_a_piece(at) => trace,
                 Some((_, op @ Op { kind: Kind::Compute(_), .. })) if copied(op).next().is_none() => {
                     trace.with(Trace::IS_COMPUTED)
                 }
-                _ => trace,
+                _ => trace.with(Trace::IS_ASSIGNED),
             },
             _ => trace,
         };

@@ -70,7 +70,7 @@ impl Trace {
     pub const IN_LIBRARY: u32 = 1 << 23;
     /// The value that it loads is computed with, and not just copied.
     pub const IS_USED: u32 = 1 << 24;
-    /// It stores what has just been loaded, and that is no piece of a longer copy.
+    /// It stores a value as it was loaded, and that is no piece of a longer copy.
     pub const IS_ASSIGNED: u32 = 1 << 25;
     /// It stores what has just been computed.
     pub const IS_COMPUTED: u32 = 1 << 26;

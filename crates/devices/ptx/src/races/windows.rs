@@ -45,7 +45,9 @@ impl Windows {
 
     #[inline(always)]
     pub fn at(&self, address: u64) -> Option<&Window> {
-        let holding = |index: u8| Some(&self.all[usize::from(index)]).filter(|it| address.wrapping_sub(it.start) < it.bytes.into());
+        let holding = |index: u8| {
+            Some(&self.all[usize::from(index)]).filter(|it| address.wrapping_sub(it.start) < it.bytes.into())
+        };
         holding(index(address)).or_else(|| holding(index(address) ^ 1))
     }
 
@@ -116,7 +118,8 @@ impl Window {
             return true;
         }
         let is_own = |record: Record| {
-            record.agrees(new, actor) && (!record.agrees(new, Record::TIME) || (record.0 ^ new.0) & LANES | new.0 & Record::SEVERAL == 0)
+            record.agrees(new, actor)
+                && (!record.agrees(new, Record::TIME) || (record.0 ^ new.0) & LANES | new.0 & Record::SEVERAL == 0)
         };
         match second {
             _ if !self.is_owned => return false,
@@ -153,7 +156,8 @@ impl Window {
             for cell in cells {
                 let (old, difference) = (*cell, *cell ^ new);
                 let again = old | if difference & LANES == 0 { 0 } else { Record::SEVERAL };
-                let replacement = if difference & (Record::TIME | Record::KIND) == 0 { again } else { new | old & Record::MORE };
+                let replacement =
+                    if difference & (Record::TIME | Record::KIND) == 0 { again } else { new | old & Record::MORE };
                 let is_known = (old == 0) | (difference & (actor | Record::KIND) == 0);
                 (*cell, left) = (if is_known { replacement } else { old }, left | u64::from(!is_known));
                 new += 1 << Record::LANE_SHIFT;
@@ -178,7 +182,8 @@ fn replacement(old: Record, new: Record, actor: u64) -> (Record, bool) {
     let (is_same_time, is_same_warp) = (old.agrees(new, Record::TIME), old.agrees(new, actor));
     let (is_one_lane, is_alone) = ((old.0 ^ new.0) & LANES | new.0 & Record::SEVERAL == 0, old.0 & Record::MORE == 0);
     if new.is_read() {
-        let (is_crowded, is_covered) = (old.is_read() & (old.0 & Record::CROWDED != 0), is_same_time & is_one_lane & is_alone);
+        let (is_crowded, is_covered) =
+            (old.is_read() & (old.0 & Record::CROWDED != 0), is_same_time & is_one_lane & is_alone);
         let again = old.0 | pick(is_one_lane | is_crowded, 0, Record::SEVERAL);
         let later = new.0 | old.0 & Record::MORE;
         let record = pick(old.0 == 0, new.0, pick(is_same_time | is_crowded, again, later));

@@ -1,5 +1,6 @@
 //! Compiled code does what the interpreter does. The mode is read once, so each one gets a process of its own.
 
+use std::ops::Range;
 use std::process::Command;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -11,12 +12,18 @@ use crate::random::{self, AREA, EDGES};
 const IS_CHILD: &str = "PTX_TEST_CHILD";
 const HAS_COMPILED: &str = "has compiled";
 
-fn output_of(mode: &str, arguments: &[&str]) -> String {
+pub fn output_of(mode: &str, arguments: &[&str]) -> String {
     let mut command = Command::new(std::env::current_exe().unwrap());
     let output = command.args(arguments).env("FERRY_PTX_JIT", mode).env(IS_CHILD, "1").output().unwrap();
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success() && !stdout.contains(" 0 passed"), "{mode}: {}\n{stdout}{stderr}", output.status);
     stdout.into_owned()
+}
+
+pub fn seeds() -> Range<u64> {
+    let seeds = std::env::var("PTX_SEEDS").unwrap_or("0..60".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    first.parse().unwrap()..end.parse().unwrap()
 }
 
 /// Whether the process has executable memory that belongs to no file.
@@ -82,8 +89,7 @@ fn every_instruction_agrees_on_all_pairs_of_edge_values() {
 #[test]
 fn random_kernels_give_the_same_memory_faults_and_counts() {
     assert_modes_agree("jit::random_kernels_give_the_same_memory_faults_and_counts", || {
-        let seeds = std::env::var("PTX_SEEDS").unwrap_or("0..60".into());
-        let [first, end] = <[_; 2]>::from(seeds.split_once("..").unwrap()).map(|seed| seed.parse::<u64>().unwrap());
+        let Range { start: first, end } = seeds();
         for seed in first..end {
             if seed == end - (end - first) / 5 {
                 ok(ferryPtxCount());

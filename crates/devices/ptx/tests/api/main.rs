@@ -7,6 +7,7 @@ mod faults;
 mod images;
 mod jit;
 mod machine;
+mod races;
 mod random;
 mod rules;
 mod streams;

@@ -10,8 +10,8 @@ use sys::host_memory;
 use sys::loaded::Object;
 
 use super::stream::TwinStream;
-use sys::functions::Functions;
 use crate::protocol::{Reply, Request};
+use sys::functions::Functions;
 
 /// An object without `indirect` functions has no virtual call that can succeed. Its vtables are copied only so that
 /// the call, rather than the load before it, is what is reported, and only if that is cheap.

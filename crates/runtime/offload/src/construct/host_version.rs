@@ -12,28 +12,41 @@ use crate::transfer::KernelCall;
 
 impl Session {
     #[cold]
-    pub(super) fn launch_beside_host_version(&mut self, kernel: Kernel, clauses: &Clauses, call: &mut KernelCall) -> Result<()> {
+    pub(super) fn launch_beside_host_version(
+        &mut self,
+        kernel: Kernel,
+        clauses: &Clauses,
+        call: &mut KernelCall,
+    ) -> Result<()> {
         let (origin, device, function) = (self.directive.origin(), self.directive.device, call.function);
         let mut on_host = KernelCall { arguments: Arguments::new(), ..*call };
         on_host.arguments.capture(clauses);
-        let (sections, arguments) = (Vec::from_iter(clauses.items.iter().filter_map(Clause::section)), on_host.arguments.to_vec());
+        let (sections, arguments) =
+            (Vec::from_iter(clauses.items.iter().filter_map(Clause::section)), on_host.arguments.to_vec());
         // A deferred construct's pointers and descriptors may lie in a frame that has gone.
         let has_own_data = !device.shares_host_memory() && self.snapshot.is_none();
         let mut outcome = order::wait_all(device);
         let run_on_device = &mut || {
-            outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| self.launch_alone(kernel, clauses, call)).and_then(|()| order::wait_all(device));
+            outcome = std::mem::replace(&mut outcome, Ok(()))
+                .and_then(|()| self.launch_alone(kernel, clauses, call))
+                .and_then(|()| order::wait_all(device));
             outcome.is_ok()
         };
         let run_on_host: &mut dyn FnMut() -> bool = &mut || on_host.run_on_host().is_ok();
         let run_on_host = has_own_data.then_some(run_on_host);
-        events::run_region(origin, Region { function, sections: &sections, arguments: &arguments, run_on_device, run_on_host });
+        events::run_region(
+            origin,
+            Region { function, sections: &sections, arguments: &arguments, run_on_device, run_on_host },
+        );
         outcome
     }
 }
 
 impl KernelCall {
     pub fn run_on_host(&mut self) -> Result<()> {
-        let Geometry::OpenMp { thread_limit, .. } = self.geometry else { return self.arguments.call_on_host(self.function) };
+        let Geometry::OpenMp { thread_limit, .. } = self.geometry else {
+            return self.arguments.call_on_host(self.function);
+        };
         let mut outcome = Ok(());
         let run = || outcome = self.arguments.call_on_host(self.function);
         sched::target::run_region(Some(thread_limit).filter(|&limit| limit > 0), run);

@@ -243,7 +243,10 @@ impl DeviceView for DeviceState {
     }
 
     fn write(&self, to: DeviceAddr, bytes: &[u8]) -> bool {
-        self.executors.take(self).and_then(|mut it| it.stream.write(to, bytes).and_then(|()| it.stream.finish())).is_ok()
+        self.executors
+            .take(self)
+            .and_then(|mut it| it.stream.write(to, bytes).and_then(|()| it.stream.finish()))
+            .is_ok()
     }
 
     fn host_view(&self, addr: DeviceAddr, len: usize) -> Option<HostAddr> {

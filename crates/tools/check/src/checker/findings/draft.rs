@@ -154,7 +154,8 @@ impl Checker {
         if self.seen.len() == MOST_FINDINGS {
             self.log.blind("only the first 1,000 findings were kept: mend those, and check again");
         }
-        self.seen.len() < MOST_FINDINGS && self.seen.insert((finding.kind, finding.severity, stack.clone(), item.clone()))
+        self.seen.len() < MOST_FINDINGS
+            && self.seen.insert((finding.kind, finding.severity, stack.clone(), item.clone()))
     }
 
     /// For a finding that a thread of the device may have made, whose stack has none of the program's variables.

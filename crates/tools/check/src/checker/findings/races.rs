@@ -29,7 +29,9 @@ fn who(model: Model, accessor: &Accessor, between: Between) -> String {
         Model::OpenMp if between == Between::Lanes => format!("{}thread {thread} of team {block}", lane("simd lane")),
         Model::OpenMp => format!("thread {thread} of team {block}"),
         Model::OpenAcc if between == Between::Teams => format!("gang {block}"),
-        Model::OpenAcc if between == Between::Threads => format!("{}worker {thread} of gang {block}", lane("vector lane")),
+        Model::OpenAcc if between == Between::Threads => {
+            format!("{}worker {thread} of gang {block}", lane("vector lane"))
+        }
         Model::OpenAcc => format!("{}gang {block}", lane("vector lane")),
     }
 }
@@ -46,10 +48,22 @@ fn stack(origin: Origin, line: Option<Frame>) -> Vec<Frame> {
     line.into_iter().chain([Frame::Code(origin.site)]).collect()
 }
 
-fn ask(origin: Origin, symptom: Symptom, accesses: &[Accessor], (name, is_static): (Option<String>, bool)) -> Vec<Diagnosis> {
+fn ask(
+    origin: Origin,
+    symptom: Symptom,
+    accesses: &[Accessor],
+    (name, is_static): (Option<String>, bool),
+) -> Vec<Diagnosis> {
     let own_place = |access: &Accessor| (access.line.as_ref().and_then(place).unwrap_or_default(), access.is_own_line);
     let (region, is_openacc) = (place(&Frame::Code(origin.site)).unwrap_or_default(), origin.model == Model::OpenAcc);
-    live::diagnose(live::Case { symptom, region, accesses: accesses.iter().map(own_place).collect(), name, is_static, is_openacc })
+    live::diagnose(live::Case {
+        symptom,
+        region,
+        accesses: accesses.iter().map(own_place).collect(),
+        name,
+        is_static,
+        is_openacc,
+    })
 }
 
 /// The source may tell the line better than the code does.
@@ -69,10 +83,13 @@ impl Checker {
         let mut races: BTreeMap<_, Vec<Hazard>> = BTreeMap::new();
         for (_, mut hazard) in self.hazards.extract_if(.., |(own, _)| own.site == origin.site).collect::<Vec<_>>() {
             match hazard.problem {
-                Problem::ClockOverflow => self.log.blind("a kernel synchronised too often for all its races to be seen"),
+                Problem::ClockOverflow => {
+                    self.log.blind("a kernel synchronised too often for all its races to be seen")
+                }
                 Problem::Unset => self.report_unset(origin, &hazard.accesses[0]),
                 Problem::Race | Problem::SameValue => {
-                    let rank = |kind| [AccessKind::Write, AccessKind::Atomic].iter().position(|&it| it == kind).unwrap_or(2);
+                    let rank =
+                        |kind| [AccessKind::Write, AccessKind::Atomic].iter().position(|&it| it == kind).unwrap_or(2);
                     hazard.accesses.sort_by_key(|access| (rank(access.kind), access.line.clone()));
                     let address = hazard.address.0 as usize;
                     let area = self.areas.find(Some(origin.device.number()), &(address..address + 1)).pop();
@@ -122,19 +139,36 @@ impl Checker {
                 let start = place.range(Host).start + (address.0 as usize - place.range(Device).start);
                 (place.host_range(), start..start + 1)
             });
-            let about = |draft: Draft| data.clone().into_iter().fold(draft, |it, (all, bytes)| it.about(all).precisely(bytes));
+            let about =
+                |draft: Draft| data.clone().into_iter().fold(draft, |it, (all, bytes)| it.about(all).precisely(bytes));
             let name = about(Draft::new(Kind::Race, "", stack(origin, first.line.clone()))).ask_name().name;
             // Some atomic accesses are plain ones in PTX. Without the source, a read may be one.
             let is_sure = first.kind == AccessKind::Write && !live::is_served();
-            let unread = || is_sure.then(|| Diagnosis { help: "make it private, a reduction or atomic".into(), ..Diagnosis::default() });
-            let Some(diagnosis) = ask(origin, symptom, &accesses, (name, is_static)).pop().or_else(unread) else { continue };
+            let unread = || {
+                is_sure.then(|| Diagnosis {
+                    help: "make it private, a reduction or atomic".into(),
+                    ..Diagnosis::default()
+                })
+            };
+            let Some(diagnosis) = ask(origin, symptom, &accesses, (name, is_static)).pop().or_else(unread) else {
+                continue;
+            };
             let [one, other] = [first, second].map(|accessor| who(origin.model, accessor, between));
             let message = match problem {
-                Problem::SameValue => format!("{one} and {other} store the same value here, and nothing orders the two"),
-                _ => format!("{one} {} this and {other} {} it, and nothing orders the two", verb(first.kind), verb(second.kind)),
+                Problem::SameValue => {
+                    format!("{one} and {other} store the same value here, and nothing orders the two")
+                }
+                _ => format!(
+                    "{one} {} this and {other} {} it, and nothing orders the two",
+                    verb(first.kind),
+                    verb(second.kind)
+                ),
             };
             let mut draft = about(draft(Kind::Race, message, origin, first.line.clone(), diagnosis));
-            draft = draft.related_to(&format!("{other} {} it here", verb(second.kind)), second.line.as_ref().filter(|_| second.is_own_line));
+            draft = draft.related_to(
+                &format!("{other} {} it here", verb(second.kind)),
+                second.line.as_ref().filter(|_| second.is_own_line),
+            );
             draft = area.into_iter().fold(draft, |draft, (_, account)| draft.of_item(account));
             let is_warning = problem == Problem::SameValue;
             self.report(draft.warning_if(is_warning).related("in this region", origin.site));
