@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_void};
 
-use events::{Inspect, LineCounts};
+use events::{Filling, Inspect, LineCounts};
 use map::{Block, DeviceAddr, HostAddr, HostRange, Variable};
 
 use crate::gpu::Icvs;
@@ -153,6 +153,11 @@ pub trait Device: Send + Sync {
 
     /// As [`events::DeviceView::take_counts`].
     fn take_counts(&self, _kernel: Kernel, _each: &mut dyn FnMut(LineCounts)) {}
+
+    /// As [`events::DeviceView::filling`].
+    fn filling(&self, _kernel: Kernel) -> Option<Filling<'static>> {
+        None
+    }
 
     /// Makes this the device of the vendor's libraries on the calling thread.
     fn make_current(&self) -> Result<()> {

@@ -17,4 +17,4 @@ pub use event::{Direction, Event, Origin, Payload, Phase, Transfer, Work};
 pub use failure::{Cause, Failure, Frame};
 pub use hazard::{AccessKind, Accessor, Hazard, Problem};
 pub use tools::{MARGIN, Needs, Region, Tool, announce, emit, is_observed, needs, run_region, subscribe, touch};
-pub use view::{DeviceView, Filter, Inspect, LineCounts, Offsets, Sight, Touch, Verdict};
+pub use view::{DeviceView, Filling, Filter, Inspect, LineCounts, Offsets, Sight, Touch, Verdict};

@@ -23,6 +23,16 @@ pub trait DeviceView: Display + Sync {
     /// Gives what each line has done in this kernel's finished launches since the last call. It needs
     /// [`crate::Needs::LINE_COUNTS`].
     fn take_counts(&self, kernel: u64, each: &mut dyn FnMut(LineCounts));
+    /// `None` unless it is an OpenMP kernel on a device with warps. It needs [`crate::Needs::TIMES`].
+    fn filling(&self, kernel: u64) -> Option<Filling<'static>>;
+}
+
+/// Whether a kernel has run with an OpenMP thread on every lane.
+#[derive(Clone, Copy)]
+pub enum Filling<'a> {
+    Filled,
+    /// With the reason.
+    Left(&'a str),
 }
 
 /// Code without debug information has an empty file and line 0.

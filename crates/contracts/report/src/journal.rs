@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::findings::{Data, SourceLocation};
-use crate::profile::{Counts, Device, KernelCounts, Process, WasteKind};
+use crate::profile::{Counts, Device, Filling, KernelCounts, Process, WasteKind};
 
 pub const VERSION: u64 = 1;
 pub const CHUNK_BYTES: usize = 256 << 10;
@@ -37,6 +37,8 @@ pub enum Tag {
     Memory,
     /// Its words are `KernelCounts`.
     KernelLine,
+    /// Its word is a row.
+    Filling,
 }
 
 #[inline]
@@ -145,6 +147,7 @@ pub enum Record {
     Row(Box<Row>),
     Waste(Box<Wasted>),
     KernelLine(Box<KernelLine>),
+    Filling { row: u32, filling: Filling },
     Span(Span),
     Memory { device: u16, time: u64, bytes: u64 },
 }
@@ -154,7 +157,7 @@ impl Record {
         fn parse<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
             serde_json::from_slice(json).ok()
         }
-        let tags = [Tag::Process, Tag::Device, Tag::Row, Tag::Waste, Tag::Span, Tag::Memory, Tag::KernelLine];
+        let tags = [Tag::Process, Tag::Device, Tag::Row, Tag::Waste, Tag::Span, Tag::Memory, Tag::KernelLine, Tag::Filling];
         Some(match (tags.into_iter().find(|&known| known as u16 == tag)?, words) {
             (Tag::Process, &[wall_ns, has_exited, dropped_events, is_cut_short]) => {
                 let (has_exited, is_cut_short) = (has_exited != 0, is_cut_short != 0);
@@ -170,6 +173,7 @@ impl Record {
                 let counts = KernelCounts::from_words(words.try_into().ok()?);
                 Self::KernelLine(Box::new(KernelLine { counts, ..parse(json)? }))
             }
+            (Tag::Filling, &[row]) => Self::Filling { row: row as u32, filling: parse(json)? },
             (Tag::Span, words) => Self::Span(Span::from_words(words.try_into().ok()?)?),
             (Tag::Memory, &[device, time, bytes]) => Self::Memory { device: device as u16, time, bytes },
             _ => return None,

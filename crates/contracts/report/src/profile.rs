@@ -144,6 +144,14 @@ impl SourceLine {
     }
 }
 
+/// Whether an OpenMP kernel first ran with a thread on every lane of a GPU.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Filling {
+    pub filled: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_filled_because: Option<String>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Line {
     #[serde(flatten)]
@@ -152,6 +160,8 @@ pub struct Line {
     pub text: String,
     #[serde(flatten)]
     pub counts: Counts,
+    #[serde(flatten)]
+    pub filling: Option<Filling>,
     /// The parts of `counts.kernel`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub source_lines: Vec<SourceLine>,
@@ -290,6 +300,7 @@ impl Profile {
             let is_same = later.place.spot() == first.place.spot();
             if is_same {
                 first.counts.add(&later.counts);
+                first.filling = first.filling.take().or(later.filling.take());
                 SourceLine::merge(&mut first.source_lines, later.source_lines.drain(..));
                 add_ranks(&mut first.ranks, &later.ranks);
             }

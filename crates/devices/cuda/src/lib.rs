@@ -6,6 +6,7 @@ mod cache;
 mod clock;
 mod context;
 mod driver;
+mod filling;
 mod geometry;
 mod indirect;
 mod kernel;
@@ -214,9 +215,15 @@ impl Device for Gpu {
 
     fn take_counts(&self, kernel: Kernel, each: &mut dyn FnMut(events::LineCounts)) {
         if let Some(ptx) = self.shared.context.driver.ptx() {
-            let function = self.shared.modules.kernels()[kernel.0 as usize].function;
-            ptx.take_counts(function, each);
+            let kernel = self.shared.modules.kernels()[kernel.0 as usize];
+            ptx.take_counts(kernel.function, each);
+            kernel.filled.iter().for_each(|filled| ptx.take_counts(filled.function, each));
         }
+    }
+
+    fn filling(&self, kernel: Kernel) -> Option<events::Filling<'static>> {
+        let kernel: &'static _ = self.shared.modules.kernels()[kernel.0 as usize];
+        kernel.filled.as_ref().map(|filled| filled.filling()).or(kernel.obstacle.as_deref().map(events::Filling::Left))
     }
 
     unsafe fn interop(&self, wants_stream: bool, preferences: HostAddr) -> Result<Option<Box<dyn interop::Foreign>>> {

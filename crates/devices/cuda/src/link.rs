@@ -1,5 +1,6 @@
 //! From an image's PTX texts to a loaded module.
 
+use std::cell::LazyCell;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null, null_mut, without_provenance_mut};
 
@@ -8,27 +9,35 @@ use device::Result;
 use crate::cache::Slot;
 use crate::context::Context;
 use crate::driver::{Handle, attribute, call};
+use crate::filling::{self, Obstacles};
 use crate::settings;
 
-pub fn load(context: &Context, objects: &[&[u8]]) -> Result<Handle> {
+/// A loaded module, in which the kernels that can be filled have a filled form too.
+pub fn load(context: &Context, objects: &[&[u8]]) -> Result<(Handle, Obstacles)> {
     let Context { driver, card, .. } = *context;
     let capability = [attribute::CAPABILITY_MAJOR, attribute::CAPABILITY_MINOR].map(|it| driver.attribute(card, it));
+    let hindrance = filling::hindrance(context, capability[0]);
+    let filled = LazyCell::new(|| warps::fill(objects));
+    let obstacles = Obstacles::new(hindrance, || &filled.kernels);
     let slot = driver.build().and_then(|build| {
-        Slot::find((
-            objects,
-            build,
-            driver.name(card),
-            capability,
-            settings::get().optimization,
-            env!("CARGO_PKG_VERSION"),
-        ))
+        let options = (settings::get().optimization, hindrance.is_none().then_some(warps::REVISION));
+        Slot::find((objects, build, driver.name(card), capability, options, env!("CARGO_PKG_VERSION")))
     });
     if let Some(module) = slot.as_ref().and_then(Slot::read).and_then(|image| load_linked(context, image).ok()) {
-        return Ok(module);
+        return Ok((module, obstacles));
     }
-    let image = link(context, objects)?;
-    slot.inspect(|slot| slot.write(&image));
-    load_linked(context, image)
+    let link_and_load = |objects: &[&[u8]]| {
+        let image = link(context, objects)?;
+        let module = load_linked(context, image.clone())?;
+        slot.as_ref().inspect(|slot| slot.write(&image));
+        Ok(module)
+    };
+    let is_changed = hindrance.is_none() && filled.kernels.iter().any(|(_, obstacle)| obstacle.is_none());
+    let module = match is_changed.then(|| link_and_load(&Vec::from_iter(filled.units.iter().map(|unit| &**unit)))) {
+        Some(Ok(module)) => module,
+        _ => link_and_load(objects)?,
+    };
+    Ok((module, obstacles))
 }
 
 fn load_linked(context: &Context, mut image: Vec<u8>) -> Result<Handle> {

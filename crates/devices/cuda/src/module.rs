@@ -12,12 +12,13 @@ use sys::lock;
 
 use crate::context::Context;
 use crate::driver::{Handle, Status, attribute, call};
-use crate::kernel::LoadedKernel;
+use crate::filling::{FilledKernel, Obstacles};
+use crate::kernel::{LoadedKernel, Resources};
 use crate::merge::{Merged, Renaming};
 use crate::regions::{self, Listed};
 use crate::reverse::Mailbox;
 use crate::vtables::Vtables;
-use crate::{indirect, link};
+use crate::{geometry, indirect, link};
 
 /// The stream on which modules are set up and torn down.
 pub trait Loader: Transfer {
@@ -31,6 +32,7 @@ pub trait Loader: Transfer {
 struct Module {
     context: &'static Context,
     handle: Handle,
+    obstacles: Obstacles,
     changing_icvs: Option<DeviceAddr>,
     mailbox: OnceLock<Arc<Mailbox>>,
 }
@@ -167,15 +169,15 @@ fn load_all(images: &[Arc<Image>], stream: &mut dyn Loader) -> Result<Vec<Vec<Lo
         }
         let units: Vec<&[u8]> = merged.units.iter().map(|unit| &**unit).collect();
         // Images that the driver will not link together still work apart, except for calls between them.
-        let handle = match (members.len() > 1).then(|| link::load(stream.context(), &units)) {
-            Some(Ok(handle)) => handle,
+        let linked = match (members.len() > 1).then(|| link::load(stream.context(), &units)) {
+            Some(Ok(linked)) => linked,
             _ => {
                 members = vec![(first, Renaming::default())];
                 link::load(stream.context(), &Nvptx::of(first)?.objects)?
             }
         };
         rest.retain(|image| !members.iter().any(|(member, _)| Arc::ptr_eq(image, member)));
-        modules.push(Module::start(handle, members, stream)?);
+        modules.push(Module::start(linked, members, stream)?);
     }
     Ok(modules)
 }
@@ -183,12 +185,12 @@ fn load_all(images: &[Arc<Image>], stream: &mut dyn Loader) -> Result<Vec<Vec<Lo
 impl Module {
     /// Fills in the variables of the device's half of libgomp. A module has only those that its code needs.
     fn start(
-        handle: Handle,
+        (handle, obstacles): (Handle, Obstacles),
         members: Vec<(&Arc<Image>, Renaming)>,
         stream: &mut dyn Loader,
     ) -> Result<Vec<LoadedImage>> {
         let context = stream.context();
-        let mut module = Self { context, handle, changing_icvs: None, mailbox: OnceLock::new() };
+        let mut module = Self { context, handle, obstacles, changing_icvs: None, mailbox: OnceLock::new() };
         if let Some((addr, len)) = module.global(c"__gomp_additional_icvs")?.or(module.global(c"__gomp_device_num")?) {
             stream.icvs().write(addr, len, stream)?;
             let sets_icvs = members.iter().any(|(image, _)| Nvptx::of(image).is_ok_and(|parts| parts.sets_team_icvs()));
@@ -330,31 +332,27 @@ impl LoadedImage {
     }
 
     fn load_kernel(&mut self, index: usize) -> Result<Option<&'static LoadedKernel>> {
-        const MOST_THREADS: i32 = 0;
-        const REGISTERS: i32 = 4;
         let (_, name, dimensions, None) = self.regions[index].clone() else { return Ok(self.regions[index].3) };
+        let Module { context, changing_icvs, .. } = *self.module;
         let function = self.function(&name)?.ok_or_else(|| gpu::mismatch(format_args!("it lacks {name:?}")))?;
-        let (driver, block_limit) = (self.module.context.driver, (dimensions[1] * dimensions[2]) as i32);
-        let [mut most_threads, mut registers, mut grid, mut block] = [0; 4];
-        // SAFETY: the function is loaded, and the results outlive the calls.
-        unsafe {
-            call!(driver, cuFuncGetAttribute(&mut most_threads, MOST_THREADS, function))?;
-            call!(driver, cuFuncGetAttribute(&mut registers, REGISTERS, function))?;
-            call!(
-                driver,
-                cuOccupancyMaxPotentialBlockSize(&mut grid, &mut block, function, std::ptr::null_mut(), 0, block_limit)
-            )?;
-        }
-        let [most_threads, registers, grid, block] =
-            [most_threads, registers, grid, block].map(|number| number.max(1) as u32);
+        let linked_name = self.names.of(&name).unwrap_or_default();
+        let filled_name = CString::new([linked_name.to_bytes(), warps::SUFFIX.as_bytes()].concat()).unwrap_or_default();
+        let filled = |function| -> Result<_> {
+            let resources = Resources::of(context, function, warps::MOST_BLOCK_THREADS)?;
+            Ok(FilledKernel::new(function, geometry::filled(context, resources.occupancy)))
+        };
+        let Resources { registers, most_threads, occupancy } =
+            Resources::of(context, function, dimensions[1] * dimensions[2])?;
         let kernel = LoadedKernel {
             function,
-            name,
             dimensions,
             registers,
             most_threads,
-            occupancy: (grid, block),
-            changing_icvs: self.module.changing_icvs,
+            occupancy,
+            changing_icvs,
+            filled: self.module.function(&filled_name)?.map(filled).transpose()?,
+            obstacle: self.module.obstacles.of(&linked_name),
+            name: name.clone(),
         };
         self.regions[index].3 = Some(Box::leak(Box::new(kernel)));
         Ok(self.regions[index].3)

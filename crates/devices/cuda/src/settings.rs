@@ -1,14 +1,15 @@
-//! libgomp's variables for nvptx.
+//! The environment's variables for nvptx.
 
 use std::sync::OnceLock;
 
-use sys::env::{parse_size, setting};
+use sys::env::{parse_bool, parse_size, setting};
 
 pub struct Settings {
     /// Shared memory of each team for the low-latency allocators.
     pub low_latency_bytes: u32,
     pub native_stack_bytes: Option<u64>,
     pub optimization: Option<usize>,
+    pub fills_warps: bool,
 }
 
 #[inline]
@@ -20,6 +21,7 @@ pub fn get() -> &'static Settings {
         native_stack_bytes: setting("GOMP_NVPTX_NATIVE_GPU_THREAD_STACK_SIZE", |text| parse_size(text, 1))
             .filter(|&bytes| bytes > 0),
         optimization: setting("GOMP_NVPTX_JIT", optimization_level),
+        fills_warps: setting("FERRY_FILL_WARPS", parse_bool).unwrap_or(true),
     })
 }
 

@@ -58,9 +58,13 @@ fn how_to_fill(row: &Row) -> &'static str {
             "give the innermost parallel loop `loop vector` and at least 32 iterations, with `collapse` if need be, \
              and keep neighbouring iterations on the same side of each branch"
         }
+        _ if row.filling.as_ref().is_some_and(|it| it.filled) => {
+            "give the combined loop more iterations, with `collapse` if need be, \
+             and keep neighbouring iterations on the same side of each branch"
+        }
         (false, false) => {
             "GCC gives a warp's lanes only to a `simd` loop that has no `collapse`, and only from -O1 up: \
-             give the innermost parallel loop a `simd` directive of its own"
+             give the innermost parallel loop a `simd` directive of its own, or remove what keeps ferry from filling the warps"
         }
         (false, true) => {
             "move more of the work into the `simd` loop, give that at least 32 iterations for each thread, \

@@ -51,6 +51,7 @@ pub fn render(profile: &Profile, recordings: &[Recording]) -> Result<String> {
                 h2 { "Lines" }
                 (lines(profile))
                 p.aside { (table::overhead(total)) }
+                @for sentence in table::filling(profile) { p.aside { (sentence) } }
                 (source_lines(profile))
                 h2 { "Processes" }
                 ul { @for process in &profile.processes { li { (table::process(process)) } } }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use report::findings::SourceLocation;
 use report::journal::{self, Record, Wasted};
-use report::profile::{Counts, KernelCounts, Line, Process, Profile, SourceLine};
+use report::profile::{Filling, Counts, KernelCounts, Line, Process, Profile, SourceLine};
 
 use super::{advice, kernels};
 use crate::locations::{Locations, is_own, own_place, spelt_as_on_disk};
@@ -30,6 +30,7 @@ pub struct Row {
     pub label: String,
     pub is_openacc: bool,
     pub counts: Counts,
+    pub filling: Option<Filling>,
     pub source_lines: Vec<SourceLine>,
 }
 
@@ -49,7 +50,7 @@ impl Row {
         });
         let journal::Row { is_openacc, counts, .. } = row;
         let label = show::spot(&place, show::file_name);
-        Self { label, place, callers, text, is_openacc, counts, source_lines: Vec::new() }
+        Self { label, place, callers, text, is_openacc, counts, filling: None, source_lines: Vec::new() }
     }
 
     fn source_line(&self, line: &journal::KernelLine, places: &mut Locations) -> SourceLine {
@@ -81,6 +82,9 @@ impl Recording {
                 Record::Device(device) => process.devices.push(device),
                 Record::Row(row) => rows.push(Row::complete(*row, places)),
                 Record::KernelLine(line) => kernel_lines.push(*line),
+                Record::Filling { row, filling } => {
+                    rows.get_mut(row as usize).into_iter().for_each(|row| row.filling = Some(filling.clone()));
+                }
                 Record::Waste(waste) => wastes.push(*waste),
                 Record::Span(_) | Record::Memory { .. } => {}
             }
@@ -113,6 +117,7 @@ impl Recording {
             place: row.place.clone(),
             text: row.text.clone(),
             counts: row.counts,
+            filling: row.filling.clone(),
             source_lines: row.source_lines.clone(),
             ranks: ranks.clone(),
         };

@@ -1,6 +1,6 @@
 //! What the terminal and the page both say: the table's columns, and the sentences around it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use report::profile::{Advice, Counts, KernelCounts, Process, Profile, Remedy, SourceLine, WasteKind};
 
@@ -53,6 +53,19 @@ pub fn source_lines(profile: &Profile) -> Vec<SourceLine> {
     let mut all = Vec::new();
     SourceLine::merge(&mut all, profile.lines.iter().flat_map(|line| line.source_lines.iter().cloned()));
     all
+}
+
+/// A sentence on the kernels that were filled, and one for each reason why others were not.
+pub fn filling(profile: &Profile) -> Vec<String> {
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    for (line, filling) in profile.lines.iter().filter_map(|line| Some((line, line.filling.as_ref()?))) {
+        by_reason.entry(&filling.not_filled_because).or_default().push(show::spot(&line.place, show::file_name));
+    }
+    let sentence = |(reason, places): (&Option<String>, Vec<String>)| match reason {
+        None => format!("warps filled at {}", places.join(", ")),
+        Some(reason) => format!("warps not filled at {}: {}", places.join(", "), show::printable(reason)),
+    };
+    by_reason.into_iter().map(sentence).collect()
 }
 
 pub fn source_name(line: &SourceLine) -> String {

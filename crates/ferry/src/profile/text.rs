@@ -27,6 +27,7 @@ pub fn profile(profile: &Profile, top: usize, places: &mut Locations) -> String 
     text += &source_lines(profile, top.min(MOST_SOURCE_LINES));
     profile.advice.iter().take(MOST_ADVICE).for_each(|it| text += &(advice(it, places) + "\n\n"));
     text += &left_out(profile.advice.len(), MOST_ADVICE, "advice item");
+    table::filling(profile).iter().for_each(|sentence| _ = writeln!(text, "ferry profile: {sentence}"));
     let has_waste = profile.advice.iter().any(|advice| !advice.remedy.is_for_kernel());
     if !has_waste && profile.processes.iter().any(|process| process.searched_for_waste) {
         text += "ferry profile: no waste found\n";

@@ -235,7 +235,11 @@ impl<'a> Follower<'a> {
         let position = started.iter().position(is_it);
         let asked = position.and_then(|it| started.remove(it)).map_or((span.thread, start), |it| it.asked);
         state.add_span(Span { asked, ..span });
+        let is_first = !std::mem::replace(&mut state.row_state(span.row).has_run_kernel, true);
         drop(state);
+        if is_first && let Some(filling) = origin.device.filling(kernel) {
+            self.recorder.state().add_filling(span.row, filling);
+        }
         if self.recorder.settings.counts_lines {
             origin.device.take_counts(kernel, &mut |counts| self.recorder.state().count_line(span.row, counts));
         }

@@ -14,7 +14,7 @@ use report::findings::{Data, SourceLocation};
 use report::job::Rank;
 use report::journal::{KernelLine, Row, Span, Tag, Wasted};
 use report::live::{self, Answer, Subject};
-use report::profile::{Counts, Process, WasteKind};
+use report::profile::{Filling, Counts, Process, WasteKind};
 use rustc_hash::FxHashMap;
 use sys::{loaded, lock, source};
 
@@ -66,6 +66,7 @@ pub struct RowState {
     lines: FxHashMap<String, FxHashMap<u32, Counters>>,
     /// Whether memory that it allocated has been released.
     pub has_released: bool,
+    pub has_run_kernel: bool,
     /// The threads and times of its launches that have yet to run.
     pub queued: VecDeque<(u32, u64)>,
     pub started: VecDeque<Started>,
@@ -248,6 +249,11 @@ impl State {
     #[inline]
     pub fn count(&mut self, row: u32, counts: Counts) {
         self.row_state(row).counters.add(&counts.to_words());
+    }
+
+    pub fn add_filling(&mut self, row: u32, filling: events::Filling) {
+        let obstacle = if let events::Filling::Left(reason) = filling { Some(reason.into()) } else { None };
+        self.describe(Tag::Filling, &[row.into()], &Filling { filled: obstacle.is_none(), not_filled_because: obstacle });
     }
 
     pub fn count_line(&mut self, row: u32, LineCounts { file, line, counts }: LineCounts) {

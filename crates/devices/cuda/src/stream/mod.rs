@@ -167,6 +167,10 @@ impl CudaStream {
         let changed = kernel.changing_icvs.filter(|_| Icvs::matter_to(launch.geometry));
         let icvs = changed.map_or(Ok(self.shared.icvs), |addr| Icvs::read(addr, self))?;
         let (teams, threads) = icvs.complete(asked.0, asked.1);
+        if let Some(filled) = kernel.filled.as_ref().filter(|filled| filled.can_run(teams)) {
+            // It uses none of the device runtime's state, so it needs no turn.
+            return self.start(filled.function, filled.blocks, [filled.threads, 1], 0, [launch.arguments.0]);
+        }
         let (mut blocks, threads) = geometry::teams(self.context, kernel, teams, threads);
         let shape = |blocks| {
             let teams = |asked| if asked == 0 || asked == blocks { blocks } else { Shape::UNKNOWN_TEAMS };

@@ -175,6 +175,19 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
+    /// Only the spaces that have a window of their own.
+    pub(super) fn test_space(&mut self, instruction: &mut Instruction<'a, '_>) -> Parsed {
+        let Some(space @ (Space::Local | Space::Shared)) = instruction.modifiers.take_with(Space::named) else {
+            return Err(self.unknown(instruction));
+        };
+        let [destination, source] = self.arguments(instruction)?;
+        let (source, shift) = (self.source(source, Type::U64)?, Operand::constant(window(space).wrapping_neg()));
+        let offset = self.computed(arithmetic::add_addresses(), &[source, shift])?;
+        let size = Operand::constant(crate::memory::WINDOW_SIZE);
+        self.compute(super::operation("setp.lt.u64"), self.destination(destination)?, &[offset, size]);
+        Ok(())
+    }
+
     fn parameter(&self, argument: &Argument, transfer: &Transfer) -> Parsed<Reg> {
         match *argument {
             Argument::Parameter(reg) if transfer.count == 1 => Ok(reg),

@@ -315,6 +315,7 @@ impl<'a> Decoder<'a> {
             "st" => self.store(instruction),
             "atom" | "red" => self.atomic(instruction),
             "cvta" => self.convert_address(instruction),
+            "isspacep" => self.test_space(instruction),
             "set" | "setp" => self.compare(instruction),
             "call" => self.call(instruction),
             "bar" | "barrier" => self.barrier(instruction),

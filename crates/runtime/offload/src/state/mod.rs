@@ -268,4 +268,8 @@ impl DeviceView for DeviceState {
     fn take_counts(&self, kernel: u64, each: &mut dyn FnMut(events::LineCounts)) {
         self.backend.take_counts(Kernel(kernel), each);
     }
+
+    fn filling(&self, kernel: u64) -> Option<events::Filling<'static>> {
+        self.backend.filling(Kernel(kernel))
+    }
 }
