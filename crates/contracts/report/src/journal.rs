@@ -157,7 +157,8 @@ impl Record {
         fn parse<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
             serde_json::from_slice(json).ok()
         }
-        let tags = [Tag::Process, Tag::Device, Tag::Row, Tag::Waste, Tag::Span, Tag::Memory, Tag::KernelLine, Tag::Filling];
+        let tags =
+            [Tag::Process, Tag::Device, Tag::Row, Tag::Waste, Tag::Span, Tag::Memory, Tag::KernelLine, Tag::Filling];
         Some(match (tags.into_iter().find(|&known| known as u16 == tag)?, words) {
             (Tag::Process, &[wall_ns, has_exited, dropped_events, is_cut_short]) => {
                 let (has_exited, is_cut_short) = (has_exited != 0, is_cut_short != 0);

@@ -22,6 +22,8 @@ pub struct Context {
     pub inspector: Option<&'static Ptx>,
     /// The device is ptx, whose multiprocessors are the host's cores.
     pub is_emulated: bool,
+    /// It was chosen as `ptx`, and not as `cuda` on that driver.
+    pub is_stand_in: bool,
     pub multiprocessors: u32,
     pub registers_per_multiprocessor: u32,
     /// Shared by the kernels that may call the host. Freeing waits for every kernel, so the host code that such a
@@ -47,7 +49,7 @@ thread_local! {
 impl Context {
     /// Uses the context that the program has made current, if that is on this card, and otherwise the primary one.
     /// It stays for the life of the process, unless the program resets it.
-    pub fn open(driver: &'static Driver, number: usize) -> Result<&'static Self> {
+    pub fn open(driver: &'static Driver, number: usize, is_stand_in: bool) -> Result<&'static Self> {
         const STACK_SIZE: i32 = 0;
         let (mut card, mut handle, mut current_card) = (0, Handle::default(), -1);
         // SAFETY: the three outlive the calls.
@@ -66,6 +68,7 @@ impl Context {
             card,
             handle,
             inspector: driver.ptx().filter(|_| events::needs(events::Needs::GUARD_PAGES)),
+            is_stand_in,
             is_emulated: driver.ptx().is_some(),
             multiprocessors: driver.attribute(card, attribute::MULTIPROCESSORS).max(1),
             registers_per_multiprocessor: driver.attribute(card, attribute::REGISTERS_PER_MULTIPROCESSOR),

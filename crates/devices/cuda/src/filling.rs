@@ -16,10 +16,14 @@ const LEAST_CAPABILITY: u32 = 7;
 
 /// What keeps all kernels as they are.
 pub fn hindrance(context: &Context, major_capability: u32) -> Option<&'static str> {
-    if !settings::get().fills_warps {
+    let asked = settings::get().fills_warps;
+    if asked == Some(false) {
         Some("FERRY_FILL_WARPS is off")
     } else if context.inspector.is_some() {
         Some("the checker looks at kernels as GCC wrote them")
+    } else if asked.is_none() && context.is_stand_in && !events::needs(events::Needs::LINE_COUNTS) {
+        // A core has no idle lanes, and runs most loops faster one chunk at a time.
+        Some("ptx fills them only while it counts, or with FERRY_FILL_WARPS=on")
     } else {
         (major_capability < LEAST_CAPABILITY).then_some("the card's compute capability is below 7.0")
     }
@@ -48,13 +52,13 @@ impl Obstacles {
 pub struct FilledKernel {
     pub function: Handle,
     pub blocks: u32,
-    pub threads: u32,
+    pub warps: u32,
     was_passed_over: AtomicBool,
 }
 
 impl FilledKernel {
-    pub fn new(function: Handle, (blocks, threads): (u32, u32)) -> Self {
-        Self { function, blocks, threads, was_passed_over: AtomicBool::new(false) }
+    pub fn new(function: Handle, (blocks, warps): (u32, u32)) -> Self {
+        Self { function, blocks, warps, was_passed_over: AtomicBool::new(false) }
     }
 
     /// It chooses the number of teams, so nobody else may have. 0 stands for that.

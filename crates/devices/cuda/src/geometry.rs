@@ -34,12 +34,13 @@ pub fn teams(context: &Context, kernel: &LoadedKernel, teams: u32, threads: u32)
     (if teams == 0 { usual } else { teams.min(resident) }, threads)
 }
 
-/// The blocks of a filled kernel, and their threads: as many as the card holds at once.
+/// The blocks of a filled kernel, and their warps: as many as the card holds at once.
 pub fn filled(context: &Context, (grid, block): (u32, u32)) -> (u32, u32) {
-    let threads = (block / WARP * WARP).clamp(WARP, warps::MOST_BLOCK_THREADS);
     // A core runs one warp after another, each through the whole array. Two still combine their reductions as on a card.
-    let (blocks, threads) = if context.is_emulated { (on_cores(context, TEAMS_PER_CORE), 2 * WARP) } else { (grid, threads) };
-    (blocks.min(warps::MOST_THREADS / threads), threads)
+    let (blocks, block) =
+        if context.is_emulated { (on_cores(context, TEAMS_PER_CORE), 2 * WARP) } else { (grid, block) };
+    let block = block.clamp(WARP, warps::MOST_BLOCK_THREADS);
+    (blocks.min(warps::MOST_THREADS / block), block / WARP)
 }
 
 /// OpenACC's gangs, workers and vector length. What the compiler has fixed comes first, then the construct's wishes.

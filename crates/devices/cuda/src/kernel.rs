@@ -38,14 +38,19 @@ impl Resources {
     pub fn of(context: &Context, function: Handle, block_limit: u32) -> Result<Self> {
         const MOST_THREADS: i32 = 0;
         const REGISTERS: i32 = 4;
-        let (driver, limit, [mut most_threads, mut registers, mut grid, mut block]) = (context.driver, block_limit as i32, [0; 4]);
+        let (driver, limit, [mut most_threads, mut registers, mut grid, mut block]) =
+            (context.driver, block_limit as i32, [0; 4]);
         // SAFETY: the function is loaded, and the results outlive the calls.
         unsafe {
             call!(driver, cuFuncGetAttribute(&mut most_threads, MOST_THREADS, function))?;
             call!(driver, cuFuncGetAttribute(&mut registers, REGISTERS, function))?;
-            call!(driver, cuOccupancyMaxPotentialBlockSize(&mut grid, &mut block, function, std::ptr::null_mut(), 0, limit))?;
+            call!(
+                driver,
+                cuOccupancyMaxPotentialBlockSize(&mut grid, &mut block, function, std::ptr::null_mut(), 0, limit)
+            )?;
         }
-        let [most_threads, registers, grid, block] = [most_threads, registers, grid, block].map(|number| number.max(1) as u32);
+        let [most_threads, registers, grid, block] =
+            [most_threads, registers, grid, block].map(|number| number.max(1) as u32);
         Ok(Self { registers, most_threads, occupancy: (grid, block) })
     }
 }

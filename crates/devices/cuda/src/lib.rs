@@ -42,7 +42,7 @@ pub const PROVIDER: Provider = Provider {
     machines: &[images::NVPTX],
     is_stand_in: false,
     serves_without_image: device::gpu::is_linked_to_vendors_runtime,
-    probe: |_| probe(Driver::installed()?, || {}),
+    probe: |_| probe(Driver::installed()?, false, || {}),
 };
 
 /// The ptx device is this back end on another driver.
@@ -51,7 +51,7 @@ pub const PTX_PROVIDER: Provider =
 
 fn probe_ptx(chosen: Chosen) -> std::result::Result<Backend, String> {
     let driver = Driver::of_ptx()?;
-    let backend = probe(driver, || {
+    let backend = probe(driver, true, || {
         if let Some(ptx) =
             Driver::of_ptx().ok().and_then(Driver::ptx).filter(|_| images::requirements().shared_memory())
         {
@@ -62,7 +62,7 @@ fn probe_ptx(chosen: Chosen) -> std::result::Result<Backend, String> {
     if chosen == Chosen::ByDefault
         && !events::needs(events::Needs::GUARD_PAGES)
         && let Some(installed) = Driver::installed().ok().filter(|installed| installed.may_have_card())
-        && let Err(why) = probe(installed, || {})
+        && let Err(why) = probe(installed, false, || {})
     {
         sys::diagnostics::warn(format_args!("the GPU cannot be used, so its code runs on ptx ({why})"));
     }
@@ -70,7 +70,7 @@ fn probe_ptx(chosen: Chosen) -> std::result::Result<Backend, String> {
 }
 
 /// `meet_requirements` is called again when a device opens, since a library may have added to them.
-fn probe(driver: &'static Driver, meet_requirements: fn()) -> std::result::Result<Backend, String> {
+fn probe(driver: &'static Driver, is_stand_in: bool, meet_requirements: fn()) -> std::result::Result<Backend, String> {
     // Its first call waits for the loader, which a link must not: it holds the device's images.
     driver.build();
     if events::needs(events::Needs::GUARD_PAGES) {
@@ -97,13 +97,13 @@ fn probe(driver: &'static Driver, meet_requirements: fn()) -> std::result::Resul
     });
     let open = Box::new(move |number, icvs| {
         meet_requirements();
-        open(driver, number, icvs)
+        open(Context::open(driver, number, is_stand_in)?, icvs)
     });
     Ok(Backend { device_type: DeviceType::NVIDIA, count: count as usize, describe, open })
 }
 
-fn open(driver: &'static Driver, number: usize, icvs: device::gpu::Icvs) -> Result<Box<dyn Device>> {
-    let context = Context::open(driver, number)?;
+fn open(context: &'static Context, icvs: device::gpu::Icvs) -> Result<Box<dyn Device>> {
+    let Context { driver, number, .. } = *context;
     if let Some(ptx) = driver.ptx() {
         stray::watch_for_device_addresses(number, "ptx", ptx.addresses(context.card));
     }

@@ -9,7 +9,7 @@ pub struct Settings {
     pub low_latency_bytes: u32,
     pub native_stack_bytes: Option<u64>,
     pub optimization: Option<usize>,
-    pub fills_warps: bool,
+    pub fills_warps: Option<bool>,
 }
 
 #[inline]
@@ -21,7 +21,7 @@ pub fn get() -> &'static Settings {
         native_stack_bytes: setting("GOMP_NVPTX_NATIVE_GPU_THREAD_STACK_SIZE", |text| parse_size(text, 1))
             .filter(|&bytes| bytes > 0),
         optimization: setting("GOMP_NVPTX_JIT", optimization_level),
-        fills_warps: setting("FERRY_FILL_WARPS", parse_bool).unwrap_or(true),
+        fills_warps: setting("FERRY_FILL_WARPS", parse_bool),
     })
 }
 

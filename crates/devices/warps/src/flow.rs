@@ -64,7 +64,10 @@ impl<'a> Flow<'a> {
             let label = self.statements[..index].iter().rposition(|it| matches!(it, Statement::Label(_)));
             let writers = self.writers(operand);
             let nearest = writers.iter().rfind(|&&(at, _)| at < index && Some(at) > label);
-            let &(at, writer) = nearest.or(writers.first().filter(|_| writers.len() == 1))?;
+            let last = writers
+                .last()
+                .filter(|last| self.is_straight(writers[0].0, last.0) && !(writers[0].0..last.0).contains(&index));
+            let &(at, writer) = nearest.or(last)?;
             (writer.name() == "mov" && writer.guard.is_none()).then(|| (at, writer.operand(1)))
         };
         std::iter::successors(Some((index, operand)), source).map(|it| it.1).take(self.statements.len())

@@ -22,7 +22,8 @@ pub fn own_pointers(flow: &Flow, data: &str) -> Vec<i64> {
         let offset = store.address().and_then(|(base, offset)| Some(frame.get(base)? + offset - frame.get(data)?));
         let Some(offset) = offset else { continue };
         for (value, offset) in registers(store.operand(1)).zip((offset..).step_by(8)) {
-            *holds_pointer.entry(offset).or_insert(true) &= flow.copied_from(index, value).any(|it| frame.contains_key(it));
+            *holds_pointer.entry(offset).or_insert(true) &=
+                flow.copied_from(index, value).any(|it| frame.contains_key(it));
         }
     }
     holds_pointer.into_iter().filter_map(|(offset, is_pointer)| is_pointer.then_some(offset)).collect()
@@ -39,12 +40,12 @@ pub fn promote(statements: Vec<Statement>, root: &str) -> Result<Vec<Statement>>
     }
     let (mut edits, mut code) = (Edits::new(), Vec::new());
     for Access { index, offset, bits, register, is_store } in accesses {
-        let slot = format!("{root}_{offset}");
+        let slot = format!("{root}_at{offset}");
         let (to, from) = if is_store { (&slot, &register) } else { (&register, &slot) };
         edits.entry(index).or_default().extend(ptx!("mov.b{bits} {to},{from};"));
     }
     for (offset, bits) in slots {
-        code.extend(ptx!(".reg .b{bits} {root}_{offset};"));
+        code.extend(ptx!(".reg .b{bits} {root}_at{offset};"));
     }
     code.extend(flow.apply(edits));
     Ok(code)

@@ -53,7 +53,8 @@ impl Statement {
     pub fn rename_registers(&mut self, new_name: impl Fn(&str) -> Option<String>) {
         let rename = |text: &mut String| {
             let start = |name: &str| name.as_ptr().addr() - text.as_ptr().addr();
-            let found = registers(text).filter_map(|name| Some((start(name)..start(name) + name.len(), new_name(name)?)));
+            let found =
+                registers(text).filter_map(|name| Some((start(name)..start(name) + name.len(), new_name(name)?)));
             Vec::from_iter(found).into_iter().rev().for_each(|(range, name)| text.replace_range(range, &name));
         };
         match self {
@@ -122,7 +123,8 @@ impl Instruction {
     pub fn capture(&self, pattern: &str) -> Option<Vec<&str>> {
         let (opcode, operands) = pattern.split_once(' ')?;
         let pairs = || operands.split(',').zip(&self.operands);
-        let is_alike = self.guard.is_none() && self.opcode == opcode && operands.split(',').count() == self.operands.len();
+        let is_alike =
+            self.guard.is_none() && self.opcode == opcode && operands.split(',').count() == self.operands.len();
         (is_alike && pairs().all(|(wanted, found)| wanted == "?" || wanted == found))
             .then(|| pairs().filter(|(wanted, _)| *wanted == "?").map(|(_, found)| &**found).collect())
     }
@@ -172,7 +174,9 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
             let len = rest.find(';').ok_or_else(|| Obstacle::Unknown(line.into()))?;
             statements.push(match rest.starts_with('.') {
                 true => Statement::Directive(rest[..=len].into()),
-                false => Statement::Instruction(Instruction { location: location.clone(), ..instruction(&rest[..len]) }),
+                false => {
+                    Statement::Instruction(Instruction { location: location.clone(), ..instruction(&rest[..len]) })
+                }
             });
             len + 1
         };
@@ -220,8 +224,10 @@ fn close(mut block: Vec<Statement>) -> Result<Vec<Statement>> {
     let mut call = Instruction { opcode: "call".into(), operands, types, ..written.clone() };
     let (mut parameters, mut after) = (Vec::new(), Vec::new());
     let declared = |name: &str| {
-        let declarations = block.iter().filter_map(|it| if let Statement::Directive(text) = it { Some(text) } else { None });
-        let mut kinds = declarations.filter_map(|text| text.strip_prefix(".param .")?.strip_suffix(';')?.split_once(' '));
+        let declarations =
+            block.iter().filter_map(|it| if let Statement::Directive(text) = it { Some(text) } else { None });
+        let mut kinds =
+            declarations.filter_map(|text| text.strip_prefix(".param .")?.strip_suffix(';')?.split_once(' '));
         kinds.find(|&(_, declared)| declared == name).map(|(kind, _)| kind.to_owned()).ok_or_else(|| written.unknown())
     };
     if has_result {
@@ -239,7 +245,7 @@ fn close(mut block: Vec<Statement>) -> Result<Vec<Statement>> {
             }
             ("trap" | "exit", _) => after.push(Statement::Instruction(it.clone())),
             // GCC has one lane call these, and hands the result round.
-            _ if call.guard.is_some() => return Err(Obstacle::Runtime(callee.into())),
+            _ if call.guard.is_some() => return Err(Obstacle::runtime(callee)),
             _ => return Err(it.unknown()),
         }
     }

@@ -29,7 +29,10 @@ pub fn fill(name: &str, code: Code, additions: &mut Additions) -> Result<()> {
 
     let mut edits = Edits::new();
     let (recall, given) = Schedule::of_teams(&flow)?.give_one_to_each(&flow, &mut edits)?;
-    edits.insert(at, inline(&threads.statements, parallel.operand(3), &frame::own_pointers(&flow, parallel.operand(3)))?);
+    edits.insert(
+        at,
+        inline(&threads.statements, parallel.operand(3), &frame::own_pointers(&flow, parallel.operand(3)))?,
+    );
     let reductions = Reductions::defer(&flow, &mut edits)?;
     let arguments = load_arguments_first(&flow, &mut edits)?;
     for (index, it) in flow.sites().filter(|(_, it)| it.name() == "ret") {
@@ -62,12 +65,19 @@ fn prove_combined(flow: &Flow, parallel: usize) -> Result<()> {
     const CALLS: [&str; 6] =
         [TEAMS, PARALLEL, "omp_get_num_teams", "omp_get_team_num", "GOMP_atomic_start", "GOMP_atomic_end"];
     // `num_threads` and `thread_limit` only bound a team's size from above, once the runtime's own limit is one thread.
-    let leaves_teams_open = |(index, call): &flow::Site| [2, 3].map(|it| flow.constant(*index, call.operand(it))) == [Some("0"); 2];
+    let leaves_teams_open =
+        |(index, call): &flow::Site| [2, 3].map(|it| flow.constant(*index, call.operand(it))) == [Some("0"); 2];
     if !flow.calls(TEAMS).iter().all(leaves_teams_open) {
         return Err(Obstacle::NumTeams);
     }
     if flow.is_in_cycle(parallel, |it| it.callee() == Some(TEAMS)) {
         return Err(Obstacle::NotCombined);
+    }
+    if flow
+        .sites()
+        .any(|(_, it)| it.callee().is_some_and(|name| name.starts_with("__sync_") || name.starts_with("__atomic_")))
+    {
+        return Err(Obstacle::Reduction);
     }
     let ends_loop = |it: &Instruction| it.callee() == Some(TEAMS) || it.name() == "atom";
     let is_work = |(index, it): flow::Site| match it.callee() {
@@ -99,7 +109,8 @@ fn inline(statements: &[Statement], data: &str, pointers: &[i64]) -> Result<Vec<
         let offset = it.address().and_then(|(base, offset)| Some(team.get(base)? + offset));
         it.opcode == "ld.u64" && offset.is_some_and(|offset| pointers.contains(&offset))
     };
-    let loaded: Vec<_> = flow.sites().filter(|(_, it)| is_pointer(it)).flat_map(|(_, it)| flow.offsets(it.operand(0))).collect();
+    let loaded: Vec<_> =
+        flow.sites().filter(|(_, it)| is_pointer(it)).flat_map(|(_, it)| flow.offsets(it.operand(0))).collect();
     team.extend(loaded);
     atomics::unlock(&flow, &team, &mut edits)?;
     for (index, it) in flow.sites().filter(|(_, it)| it.name() == "ret") {

@@ -13,10 +13,10 @@ pub const MOST_STACK_BYTES: u64 = 4096;
 
 /// Instructions whose effect does not depend on other lanes.
 const ALLOWED: &[&str] = &[
-    "abs", "add", "addc", "and", "atom", "bfe", "bfi", "bfind", "bra", "brev", "call", "clz", "cnot", "copysign", "cos",
-    "cvt", "cvta", "div", "ex2", "fma", "ld", "lg2", "mad", "madc", "max", "min", "mov", "mul", "neg", "not", "or",
-    "popc", "prmt", "rcp", "rem", "ret", "rsqrt", "selp", "set", "setp", "shf", "shl", "shr", "sin", "slct", "sqrt",
-    "st", "sub", "subc", "tanh", "testp", "trap", "vadd", "vsub", "xor",
+    "abs", "add", "addc", "and", "atom", "bfe", "bfi", "bfind", "bra", "brev", "call", "clz", "cnot", "copysign",
+    "cos", "cvt", "cvta", "div", "ex2", "fma", "ld", "lg2", "mad", "madc", "max", "min", "mov", "mul", "neg", "not",
+    "or", "popc", "prmt", "rcp", "rem", "ret", "rsqrt", "selp", "set", "setp", "shf", "shl", "shr", "sin", "slct",
+    "sqrt", "st", "sub", "subc", "tanh", "testp", "trap", "vadd", "vsub", "xor",
 ];
 
 /// GCC's code that takes a frame from the warp's soft stack.
@@ -57,7 +57,8 @@ impl Lane {
         if let Some(block) = block_with(&statements, "__nvptx_stacks") {
             let (bytes, frame) = own_frame(&statements[block.clone()])?;
             statements.splice(block, frame);
-            statements.retain(|it| it.instruction().and_then(|it| it.capture("st.shared.u64 [%sspslot],%sspprev")).is_none());
+            statements
+                .retain(|it| it.instruction().and_then(|it| it.capture("st.shared.u64 [%sspslot],%sspprev")).is_none());
             frame_bytes = bytes;
         }
         if let Some(block) = block_with(&statements, "__nvptx_uni") {
@@ -177,7 +178,9 @@ fn flatten(statements: Vec<Statement>) -> Result<Vec<Statement>> {
                     match operand.split_once('.') {
                         Some((name, element)) if vectors.contains(name) => *operand = format!("{name}_{element}"),
                         _ if vectors.contains(operand) => *operand = format!("{{{operand}_x,{operand}_y}}"),
-                        _ if operand.contains('%') && operand.contains('.') => return Err(Obstacle::Unknown(operand.clone())),
+                        _ if operand.contains('%') && operand.contains('.') => {
+                            return Err(Obstacle::Unknown(operand.clone()));
+                        }
                         _ => {}
                     }
                 }
@@ -226,24 +229,30 @@ pub struct Additions<'a> {
 
 impl<'a> Additions<'a> {
     pub fn new(image: &'a Image<'a>) -> Self {
-        Self { image, copies: HashMap::new(), written: BTreeSet::new(), texts: vec![String::new(); image.versions.len()] }
+        Self {
+            image,
+            copies: HashMap::new(),
+            written: BTreeSet::new(),
+            texts: vec![String::new(); image.versions.len()],
+        }
     }
 
     /// Makes the calls go to copies. Returns those, and the stack that the deepest needs.
     pub fn redirect_calls(&mut self, unit: usize, statements: &mut Vec<Statement>) -> Result<(Vec<Key>, u64)> {
         let (flow, mut edits, mut callees, mut stack_bytes) = (Flow::of(statements), Edits::new(), Vec::new(), 0);
         for (index, call, name) in flow.sites().filter_map(|(index, it)| Some((index, it, it.callee()?))) {
-            let code = self.image.resolve(unit, name).filter(|_| !name.starts_with("GOMP_") && !name.starts_with("omp_"));
+            let code =
+                self.image.resolve(unit, name).filter(|_| !name.starts_with("GOMP_") && !name.starts_with("omp_"));
             let code = code.ok_or_else(|| match name {
                 _ if name.starts_with("GOMP_atomic") || name.starts_with("GOMP_critical") => Obstacle::Synchronization,
-                _ => Obstacle::Runtime(name.into()),
+                _ => Obstacle::runtime(name),
             })?;
             let key = (code.unit, name.to_owned());
             if !self.copies.contains_key(&key) {
                 self.copies.insert(key.clone(), Err(Obstacle::Recursion(name.into())));
                 let copy = self.copy(code).map_err(|obstacle| match obstacle {
                     // What a library does inside is not in the user's source.
-                    Obstacle::Runtime(_) if code.unit != unit => Obstacle::Runtime(name.into()),
+                    Obstacle::Runtime(_) if code.unit != unit => Obstacle::runtime(name),
                     _ => obstacle,
                 });
                 self.copies.insert(key.clone(), copy);
@@ -269,7 +278,9 @@ impl<'a> Additions<'a> {
     /// Appends `text` to a unit, after what it needs.
     pub fn append(&mut self, unit: usize, text: &str, callees: &[Key]) {
         for key in callees {
-            let (Some(Ok(copy)), Some(code)) = (self.copies.get(key), self.image.resolve(key.0, &key.1)) else { continue };
+            let (Some(Ok(copy)), Some(code)) = (self.copies.get(key), self.image.resolve(key.0, &key.1)) else {
+                continue;
+            };
             if self.written.insert((key.0, key.clone())) {
                 let (text, callees) = (copy.text.clone(), copy.callees.clone());
                 self.append(key.0, &text, &callees);

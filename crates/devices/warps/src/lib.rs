@@ -27,7 +27,7 @@ pub use obstacle::Obstacle;
 pub const REVISION: u32 = 1;
 /// What follows a kernel's name in that of its filled form, whose one parameter is the kernel's first.
 pub const SUFFIX: &str = "$filled";
-/// A filled kernel takes blocks of whole warps along x, up to this many threads.
+/// A filled kernel takes blocks with 32 threads along x and warps along y, up to this many threads.
 pub const MOST_BLOCK_THREADS: u32 = 256;
 /// The most threads in its grid.
 pub const MOST_THREADS: u32 = 1 << 22;
@@ -43,10 +43,8 @@ pub fn fill<'a>(units: &[&'a [u8]]) -> Filled<'a> {
     let texts: Vec<Cow<str>> = units.iter().map(|unit| String::from_utf8_lossy(unit)).collect();
     let image = image::Image::index(&texts);
     let mut additions = lane::Additions::new(&image);
-    let kernels = image
-        .kernels()
-        .map(|(name, code)| (name.to_owned(), kernel::fill(name, code, &mut additions).err()))
-        .collect();
+    let kernels =
+        image.kernels().map(|(name, code)| (name.to_owned(), kernel::fill(name, code, &mut additions).err())).collect();
     let append = |(&unit, addition): (&&'a [u8], String)| {
         if addition.is_empty() {
             return Cow::Borrowed(unit);

@@ -10,11 +10,11 @@ pub enum Obstacle {
     NotCombined,
     #[error("it has `num_teams`")]
     NumTeams,
-    #[error("it has a chunk size in `schedule` or `dist_schedule`, or reads the number of its team or thread")]
+    #[error("it has a schedule other than plain `static`, or reads the number of its team or thread")]
     Schedule,
-    #[error("it has a loop or a call between `teams` and `parallel`, as for a `firstprivate` array")]
+    #[error("it has a loop or a call between `teams` and `parallel`, as for an array in `firstprivate` or `reduction`")]
     TeamCode,
-    #[error("it reduces an array or a type narrower than 32 bits, or with an operator other than + * min max & | ^")]
+    #[error("it reduces a type narrower than 32 bits, or with an operator other than + * min max & | ^")]
     Reduction,
     #[error("it has a lock, a `flush`, or an `atomic` that is not a relaxed update of up to 64 bits")]
     Synchronization,
@@ -34,4 +34,11 @@ pub enum Obstacle {
     OldPtx,
     #[error("it has the PTX `{0}`, which is not known to be safe")]
     Unknown(String),
+}
+
+impl Obstacle {
+    /// `callee` as the source spells it.
+    pub fn runtime(callee: &str) -> Self {
+        Self::Runtime(callee.trim_start_matches("__nvptx_").into())
+    }
 }

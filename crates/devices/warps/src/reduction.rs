@@ -66,12 +66,15 @@ impl Reductions {
         for (index, (opcode, _)) in self.operators.iter().enumerate() {
             let (bits, sum, target) = (bits(opcode), format!("%sum{index}"), format!("%target{index}"));
             let (other, old, new) = (format!("%other{bits}"), format!("%seen{bits}"), format!("%next{bits}"));
-            let (add_sum, add_target) = (format!("{opcode} {sum},{sum},{other};"), format!("or.b64 {target},{target},%other64;"));
-            in_warp += &[shuffle(bits, &other, &sum), add_sum.clone(), shuffle(64, "%other64", &target), add_target.clone()].concat();
+            let (add_sum, add_target) =
+                (format!("{opcode} {sum},{sum},{other};"), format!("or.b64 {target},{target},%other64;"));
+            in_warp +=
+                &[shuffle(bits, &other, &sum), add_sum.clone(), shuffle(64, "%other64", &target), add_target.clone()]
+                    .concat();
             let slot = format!("mov.u64 %slot,%warps{index}; mad.wide.u32 %slot,%warp,16,%slot;");
             publish += &format!("{slot} @%is st.shared.b{bits} [%slot],{sum}; @%is st.shared.b64 [%slot+8],{target};");
             in_block += &format!(
-                "mov.u32 %warp,%ntid.x; shr.u32 %warp,%warp,5;
+                "mov.u32 %warp,%ntid.y;
                 $Lwarp{index}: sub.u32 %warp,%warp,1; setp.eq.u32 %is,%warp,0; @%is bra $Lblock{index};
                 {slot} ld.shared.b{bits} {other},[%slot]; {add_sum} ld.shared.b64 %other64,[%slot+8]; {add_target}
                 bra $Lwarp{index};
@@ -86,8 +89,8 @@ impl Reductions {
             .reg .b32 %other32; .reg .b32 %seen32; .reg .b32 %next32; .reg .b64 %other64; .reg .b64 %seen64; .reg .b64 %next64;
             mov.u32 %distance,16;
             $Llanes: {in_warp} shr.u32 %distance,%distance,1; setp.ne.u32 %is,%distance,0; @%is bra $Llanes;
-            mov.u32 %low,%tid.x; shr.u32 %warp,%low,5; and.b32 %high,%low,31; setp.eq.u32 %is,%high,0; {publish}
-            bar.sync 0; setp.ne.u32 %is,%low,0; @%is bra $Lreduced; {in_block} $Lreduced:"
+            mov.u32 %low,%tid.x; mov.u32 %warp,%tid.y; setp.eq.u32 %is,%low,0; {publish}
+            bar.sync 0; or.b32 %low,%low,%warp; setp.ne.u32 %is,%low,0; @%is bra $Lreduced; {in_block} $Lreduced:"
         ))
     }
 }
@@ -113,9 +116,11 @@ impl<'a> Search<'a, '_> {
         let is_test = |it: &Instruction| it.name() == "setp" && it.read().all(|register| olds.contains(register));
         let mut readers = all.iter().flat_map(|register| flow.readers(register));
         let is_contained = readers.all(|&(_, it)| is_move(it) || it == operation || it == swap || is_test(it));
-        (is_contained && atomics::is_retried(flow, swap) && flow.is_in_cycle(index, |it| it.callee().is_some())).then_some(())?;
+        (is_contained && atomics::is_retried(flow, swap) && flow.is_in_cycle(index, |it| it.callee().is_some()))
+            .then_some(())?;
         let at = flow.only_writer(operation.operand(0))?.0;
-        (flow.is_straight(at, index) && !flow.writers(value).iter().any(|(it, _)| (at..index).contains(it))).then_some(())?;
+        (flow.is_straight(at, index) && !flow.writers(value).iter().any(|(it, _)| (at..index).contains(it)))
+            .then_some(())?;
         self.accumulate(index, swap, &operation.opcode, value)?;
         self.edits.get_mut(&index)?.extend(crate::ir::parse(&format!("mov.{} {found},{old};", swap.kind())).ok()?);
         // The first guess is not needed now.
@@ -135,7 +140,8 @@ impl<'a> Search<'a, '_> {
         for (index, store) in inside().filter(|(_, it)| it.name() == "st") {
             let (at, operation) = sole(store.operand(1))?;
             let load = |register| {
-                sole(register).filter(|(_, it)| it.name() == "ld" && it.address() == store.address() && it.kind() == store.kind())
+                sole(register)
+                    .filter(|(_, it)| it.name() == "ld" && it.address() == store.address() && it.kind() == store.kind())
             };
             let value = other_operand(operation, |register| load(register).is_some())?;
             (bits(&operation.opcode) == width(store.kind())).then_some(())?;
@@ -147,7 +153,9 @@ impl<'a> Search<'a, '_> {
         // Nothing else may look at a variable, since its value is no longer kept up.
         let is_address = |register: &str| flow.sites().any(|(_, it)| it.address().is_some_and(|it| it.0 == register));
         let is_harmless = |(index, it): Site| match it.address() {
-            Some((base, _)) => self.edits.contains_key(&index) || self.frame.contains_key(base) || is_address(it.operand(0)),
+            Some((base, _)) => {
+                self.edits.contains_key(&index) || self.frame.contains_key(base) || is_address(it.operand(0))
+            }
             None => true,
         };
         inside().all(is_harmless).then_some(())?;
@@ -156,7 +164,8 @@ impl<'a> Search<'a, '_> {
     }
 
     fn accumulate(&mut self, index: usize, access: &'a Instruction, opcode: &str, value: &str) -> Option<()> {
-        let (base, offset) = access.address().filter(|&(base, _)| base.starts_with('%') && self.is_invariant(base, 8))?;
+        let (base, offset) =
+            access.address().filter(|&(base, _)| base.starts_with('%') && self.is_invariant(base, 8))?;
         let number = self.found.operators.len();
         self.found.operators.push((opcode.into(), identity(opcode)?));
         let code = format!("{opcode} %sum{number},%sum{number},{value}; add.u64 %target{number},{base},{offset};");

@@ -28,9 +28,6 @@ impl<'a> Schedule<'a> {
     /// The compiler shares these calls with the user's, so it is their results' uses that show who made them.
     fn find(flow: &Flow<'a>, count: &str, number: &str) -> Result<Self> {
         let (counts, numbers) = (flow.calls(count), flow.calls(number));
-        if counts.is_empty() {
-            return Err(Obstacle::NotCombined);
-        }
         let uses = |calls: &[Site<'a>]| {
             let copies = flow.closure(calls.iter().map(|(_, it)| it.operand(0)), is_copy);
             let mut uses: Vec<Site> = copies.iter().flat_map(|it| flow.readers(it)).copied().collect();
@@ -50,7 +47,8 @@ impl<'a> Schedule<'a> {
             && flow.is_straight(first, last)
             && !flow.writers(iterations).iter().any(|(index, _)| (first..last).contains(index));
         // The first members get one iteration more: `number < remainder`. Each starts near `number * quotient`.
-        let shares = flow.closure([quotient.1.operand(0)], |it| is_copy(it) || it.name() == "add" && it.operand(2) == "1");
+        let shares =
+            flow.closure([quotient.1.operand(0)], |it| is_copy(it) || it.name() == "add" && it.operand(2) == "1");
         let leftovers = flow.closure([remainder.1.operand(0)], is_copy);
         let is_scheduling = |(_, it): &Site| match it.name() {
             "setp" => it.read().any(|register| leftovers.contains(register)),
@@ -94,7 +92,9 @@ impl<'a> Schedule<'a> {
         for ((at, division), result) in [(self.quotient, "0"), (self.remainder, iterations)] {
             let mut code = Vec::new();
             if at == first {
-                code = ptx!("setp.lt.u{bits} %is_short,{iterations},{MOST_TEAMS}; @%is_short {narrow} %last,{iterations}; {COUNTED}:");
+                code = ptx!(
+                    "setp.lt.u{bits} %is_short,{iterations},{MOST_TEAMS}; @%is_short {narrow} %last,{iterations}; {COUNTED}:"
+                );
             }
             code.extend(ptx!("@!%is_short {division} @%is_short mov.u{bits} {},{result};", division.operand(0)));
             edits.insert(at, code);

@@ -18,29 +18,36 @@ const TILE: &str = "$Ltile";
 /// Small loops take several teams at once, which share the work of finding addresses.
 pub const DEPTH: u32 = 4;
 
+/// `%done` counts the teams that a lane has run in its tile.
 /// Neighbouring tiles go to different blocks, so that a short loop still has many multiprocessors.
 pub fn start(depth: u32) -> Result<Vec<Statement>> {
+    let tile = 32 * depth;
     Ok(ptx!(
         ".reg .u32 %team; .reg .u32 %teams; .reg .u32 %last; .reg .u32 %leap; .reg .u32 %limit; .reg .u32 %spare;
-        .reg .u32 {FIRST}; .reg .pred %is_short; .reg .pred %has_team;
-        $Lstart: mov.u32 %team,%tid.x; and.b32 %spare,%team,31; shr.u32 %team,%team,5;
+        .reg .u32 %done; .reg .u32 {FIRST}; .reg .pred %is_short; .reg .pred %has_team;
+        $Lstart: mov.u32 %done,0; mov.u32 %team,%tid.y; mov.u32 %spare,%tid.x;
         mov.u32 %teams,%nctaid.x; mov.u32 %last,%ctaid.x; mad.lo.u32 %team,%team,%teams,%last;
-        mad.lo.u32 %team,%team,{},%spare;
-        mov.u32 %spare,%ntid.x; mul.lo.u32 %teams,%teams,%spare; mul.lo.u32 %teams,%teams,{depth};
+        mad.lo.u32 %team,%team,{tile},%spare;
+        mov.u32 %spare,%ntid.y; mul.lo.u32 %teams,%teams,%spare; mul.lo.u32 %teams,%teams,{tile};
         sub.u32 %last,%teams,1; sub.u32 %leap,%teams,{};",
-        32 * depth,
-        32 * (depth - 1)
+        tile - 32
     ))
 }
 
 /// Replaces the calls of `GOMP_teams4` in `code`, and adds the copy. `recall` makes again what the code before [`COUNTED`] has
 /// derived from `%team`, and `given` stands for the division where each team has one iteration.
-pub fn expand([before, code, after]: [&[Statement]; 3], recall: &[Statement], given: &Given, depth: u32) -> Result<Vec<Statement>> {
+pub fn expand(
+    [before, code, after]: [&[Statement]; 3],
+    recall: &[Statement],
+    given: &Given,
+    depth: u32,
+) -> Result<Vec<Statement>> {
     let inner = 32 * (depth - 1);
     let call = |it: &Statement| it.instruction().filter(|it| it.callee() == Some(CALL)).cloned();
     let is_counted = |it: &Statement| matches!(it, Statement::Label(name) if name == COUNTED);
     // OpenMP has all teams agree on the count, so the first one's stands.
-    let is_counting = |it: &Statement| it.instruction().is_some_and(|it| matches!(it.operand(0), "%is_short" | "%last"));
+    let is_counting =
+        |it: &Statement| it.instruction().is_some_and(|it| matches!(it.operand(0), "%is_short" | "%last"));
     let (mut all, mut joins) = (before.to_vec(), vec![COUNTED.to_owned()]);
     for (index, statement) in code.iter().enumerate() {
         if let Some(call) = call(statement) {
@@ -48,16 +55,17 @@ pub fn expand([before, code, after]: [&[Statement]; 3], recall: &[Statement], gi
             // It says whether there is a team to run. Its last argument is true at the first call.
             all.extend(ptx!(
                 "$Lcall{index}: mov.u32 {0},1; setp.ne.u32 %has_team,{1},0; @%has_team bra $Lcalled{index};
-                and.b32 %spare,%team,{inner}; setp.eq.u32 %has_team,%spare,{inner}; selp.u32 %spare,%leap,32,%has_team;
+                add.u32 %done,%done,1; and.b32 %done,%done,{2}; setp.eq.u32 %has_team,%done,0; selp.u32 %spare,%leap,32,%has_team;
                 add.u32 %team,%team,%spare; setp.le.u32 %has_team,%team,%last; selp.u32 {0},1,0,%has_team;
                 $Lcalled{index}:",
                 call.operand(0),
-                call.operand(5)
+                call.operand(5),
+                depth - 1
             ));
         } else if is_counted(statement) {
             all.extend(ptx!(
-                "sub.u32 %limit,%last,{inner}; and.b32 %spare,%team,{inner}; setp.eq.and.u32 %has_team,%spare,0,%is_short;
-                setp.lt.and.s32 %has_team,%team,%limit,%has_team; @%has_team bra {TILE}; {COUNTED}:"
+                "sub.u32 %limit,%last,{inner}; setp.eq.and.u32 %has_team,%done,0,%is_short; @!%has_team bra {COUNTED};
+                setp.lt.s32 %has_team,%team,%limit; @%has_team bra {TILE}; {COUNTED}:"
             ));
             all.extend_from_slice(recall);
         } else {
@@ -72,23 +80,32 @@ pub fn expand([before, code, after]: [&[Statement]; 3], recall: &[Statement], gi
         body.extend_from_slice(recall);
         body.extend(ptx!("bra {COUNTED}_{copy};"));
         let (step, next) = match copy + 1 == depth {
-            true => ("%teams".into(), format!("setp.lt.s32 %has_team,%team,%limit; @%has_team bra {TILE}; bra {COUNTED};")),
+            true => {
+                ("%teams".into(), format!("setp.lt.s32 %has_team,%team,%limit; @%has_team bra {TILE}; bra {COUNTED};"))
+            }
             false => ((32 * (copy + 1)).to_string(), format!("bra $Lcopy{};", copy + 1)),
         };
         // `body` runs from the division to the next call, and `tail` from there to the division.
         for (index, statement) in code.iter().enumerate().filter(|(_, it)| !it.is_directive() && !is_counting(it)) {
             if let Some(call) = call(statement) {
-                body.extend(ptx!("add.u32 %team,{FIRST},{step}; mov.u32 {},1; bra $Lcalled{index}_{copy};", call.operand(0)));
+                body.extend(ptx!(
+                    "add.u32 %team,{FIRST},{step}; mov.u32 {},1; bra $Lcalled{index}_{copy};",
+                    call.operand(0)
+                ));
                 tail.extend(ptx!("bra $Lcall{index}; $Lcalled{index}_{copy}:"));
             } else {
                 body.push(relabelled(&given.replace(statement), &format!("_{copy}")));
-                tail.extend(if is_counted(statement) { ptx!("{next}") } else { vec![relabelled(statement, &format!("_{copy}t"))] });
+                tail.extend(if is_counted(statement) {
+                    ptx!("{next}")
+                } else {
+                    vec![relabelled(statement, &format!("_{copy}t"))]
+                });
             }
         }
         let declarations = code.iter().filter(|it| it.declared().is_some_and(|(_, name)| !shared.contains(name)));
         let own: HashSet<&str> = declarations.clone().filter_map(|it| Some(it.declared()?.1)).collect();
         for mut statement in declarations.cloned().chain(body).chain(tail) {
-            statement.rename_registers(|name| own.contains(name).then(|| format!("{name}_{copy}")));
+            statement.rename_registers(|name| own.contains(name).then(|| format!("{name}_copy{copy}")));
             all.push(statement);
         }
     }
@@ -117,7 +134,9 @@ fn relabelled(statement: &Statement, suffix: &str) -> Statement {
     let mut statement = statement.clone();
     match &mut statement {
         Statement::Label(name) => *name += suffix,
-        Statement::Instruction(it) if it.name() == "bra" && it.operand(0) != crate::kernel::FINISH => it.operands[0] += suffix,
+        Statement::Instruction(it) if it.name() == "bra" && it.operand(0) != crate::kernel::FINISH => {
+            it.operands[0] += suffix
+        }
         _ => {}
     }
     statement

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use report::findings::SourceLocation;
 use report::journal::{self, Record, Wasted};
-use report::profile::{Filling, Counts, KernelCounts, Line, Process, Profile, SourceLine};
+use report::profile::{Counts, Filling, KernelCounts, Line, Process, Profile, SourceLine};
 
 use super::{advice, kernels};
 use crate::locations::{Locations, is_own, own_place, spelt_as_on_disk};

@@ -3,6 +3,7 @@
 mod forms;
 mod kernels;
 mod saved;
+mod warps;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -14,7 +14,7 @@ use report::findings::{Data, SourceLocation};
 use report::job::Rank;
 use report::journal::{KernelLine, Row, Span, Tag, Wasted};
 use report::live::{self, Answer, Subject};
-use report::profile::{Filling, Counts, Process, WasteKind};
+use report::profile::{Counts, Filling, Process, WasteKind};
 use rustc_hash::FxHashMap;
 use sys::{loaded, lock, source};
 
@@ -253,7 +253,11 @@ impl State {
 
     pub fn add_filling(&mut self, row: u32, filling: events::Filling) {
         let obstacle = if let events::Filling::Left(reason) = filling { Some(reason.into()) } else { None };
-        self.describe(Tag::Filling, &[row.into()], &Filling { filled: obstacle.is_none(), not_filled_because: obstacle });
+        self.describe(
+            Tag::Filling,
+            &[row.into()],
+            &Filling { filled: obstacle.is_none(), not_filled_because: obstacle },
+        );
     }
 
     pub fn count_line(&mut self, row: u32, LineCounts { file, line, counts }: LineCounts) {

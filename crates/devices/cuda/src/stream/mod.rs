@@ -169,7 +169,7 @@ impl CudaStream {
         let (teams, threads) = icvs.complete(asked.0, asked.1);
         if let Some(filled) = kernel.filled.as_ref().filter(|filled| filled.can_run(teams)) {
             // It uses none of the device runtime's state, so it needs no turn.
-            return self.start(filled.function, filled.blocks, [filled.threads, 1], 0, [launch.arguments.0]);
+            return self.start(filled.function, filled.blocks, [WARP, filled.warps], 0, [launch.arguments.0]);
         }
         let (mut blocks, threads) = geometry::teams(self.context, kernel, teams, threads);
         let shape = |blocks| {

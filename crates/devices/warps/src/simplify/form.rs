@@ -95,7 +95,10 @@ impl Form {
                 // Half of 64 bits cannot wrap in a difference.
                 let halves = [self.extended(kind)?, other.extended(kind)?];
                 let is_small = |it: RangeInclusive<i128>| it.start().abs().max(it.end().abs()) < 1 << 62;
-                halves.iter().all(|it| it.range().is_some_and(is_small)).then(|| halves[0].plus(-1, &halves[1]).range())??
+                halves
+                    .iter()
+                    .all(|it| it.range().is_some_and(is_small))
+                    .then(|| halves[0].plus(-1, &halves[1]).range())??
             }
         };
         let holds = |sign: i128| match relation {
@@ -132,7 +135,9 @@ impl Form {
             (["mul", "lo", _], [a, b]) => a.times(b)?,
             (["mul", "wide", _], [a, b]) => a.extended(kind)?.times(&b.extended(kind)?)?.wrapped(bits),
             (["mad", "lo", _], [a, b, c]) => a.times(b)?.plus(1, c),
-            (["shl", _], [a, b]) => a.times(&Self::number(64, 1 << b.as_number().filter(|it| (0..32).contains(it))?))?,
+            (["shl", _], [a, b]) => {
+                a.times(&Self::number(64, 1 << b.as_number().filter(|it| (0..32).contains(it))?))?
+            }
             ([name, _], [a, b]) => {
                 // For numbers that are not negative, signs do not matter.
                 let [a, b] = [a, b].map(|it| it.as_number().filter(|&it| it >= 0));

@@ -52,7 +52,8 @@ struct Registers {
 
 impl Registers {
     fn of(statements: &[Statement]) -> Self {
-        let register = |(kind, name): (&str, &str)| Register { name: name.into(), kind: kind.into(), bits: width(kind) };
+        let register =
+            |(kind, name): (&str, &str)| Register { name: name.into(), kind: kind.into(), bits: width(kind) };
         let list: Vec<_> = statements.iter().filter_map(Statement::declared).map(register).collect();
         Self { numbers: list.iter().enumerate().map(|(number, it)| (it.name.clone(), number)).collect(), list }
     }

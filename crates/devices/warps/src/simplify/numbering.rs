@@ -139,14 +139,23 @@ impl Numbering<'_> {
                 let form = &self.forms[held.form as usize];
                 let is_near = held.form == base.form || self.shares_addresses && form.terms == wanted.terms;
                 let offset = i32::try_from(wanted.constant.wrapping_sub(form.constant).wrapping_add(offset)).ok()?;
-                (is_near && form.bits == 64 && register.kind != "f64").then_some((form.constant, held.is_copy, &register.name, offset))
+                (is_near && form.bits == 64 && register.kind != "f64").then_some((
+                    form.constant,
+                    held.is_copy,
+                    &register.name,
+                    offset,
+                ))
             });
             near.min().into_iter().for_each(|(_, _, name, offset)| *operand = format!("[{name}+{offset}]"));
         } else if let Some(own) = self.registers.number(operand) {
-            let takes_numbers = matches!(it.name(), "add" | "sub" | "mul" | "mad" | "fma" | "setp") && form.bits == width(it.kind());
+            let takes_numbers =
+                matches!(it.name(), "add" | "sub" | "mul" | "mad" | "fma" | "setp") && form.bits == width(it.kind());
             let number = state[own].map(|held| held.form);
             let is_first = |(held, register): &(Held, &super::Register)| {
-                Some(held.form) == number && !held.is_copy && (register.kind == list[own].kind || list[own].kind.starts_with('b') && it.kind().starts_with('b'))
+                Some(held.form) == number
+                    && !held.is_copy
+                    && (register.kind == list[own].kind
+                        || list[own].kind.starts_with('b') && it.kind().starts_with('b'))
             };
             match (form.as_number().filter(|_| takes_numbers), it.kind()) {
                 (Some(bits), "f64") => *operand = format!("0d{bits:016x}"),
