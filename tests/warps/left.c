@@ -73,6 +73,11 @@ int main(int argc, char **argv) {
 #pragma omp critical
     a[i] = 0;
   }
+#pragma omp target teams distribute parallel for // a wait
+  LOOP for (int seen = 1; seen;) {
+#pragma omp atomic read
+    seen = a[i];
+  }
 #pragma omp target teams distribute parallel for reduction(+ : bins[:200]) // `reduction`
   LOOP bins[i % 2] += 1 + a[i];
   EXPECT(sum == N && bins[0] == N / 2 && bins[1] == N / 2);

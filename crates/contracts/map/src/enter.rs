@@ -134,7 +134,7 @@ impl<M: Memory> Entering<'_, M> {
                 Clause::Value(value) => DeviceAddr(value),
                 Clause::Private { .. } | Clause::PrivatePointer { .. } => DeviceAddr::NULL,
                 Clause::Data { section, align, motion } if !section.is_empty() => {
-                    let known = self.map.entries.overlapping(section);
+                    let known = self.map.entries.overlapping_again(section);
                     match known.filter(|&id| index != container && !motion.always && self.is_settled(id, section)) {
                         Some(id) => {
                             self.hold(id, section, motion);

@@ -1,5 +1,6 @@
 //! The entries, and their indexes by host and by device address.
 
+use std::cell::Cell;
 use std::ops;
 
 use crate::index::Index;
@@ -85,11 +86,28 @@ struct DeviceIndex {
     aliases: Vec<EntryId>,
 }
 
+/// The start of each section that was lately found, and its entry then. A call site asks for the same sections each time.
+struct Recent([Cell<(HostAddr, EntryId)>; 64]);
+
+impl Default for Recent {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| Cell::default()))
+    }
+}
+
+impl Recent {
+    #[inline]
+    fn slot(&self, start: HostAddr) -> &Cell<(HostAddr, EntryId)> {
+        &self.0[start.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58]
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Entries {
     slots: Vec<Entry>,
     vacant: Vec<EntryId>,
     by_host: Index,
+    recent: Recent,
     /// No entry reaches past this. Most lookups that fail are for a pointer on the stack, which mostly lies higher.
     ceiling: HostAddr,
     /// Built at the first question from the device's side, which most programs never ask, and kept up from then on.
@@ -119,6 +137,18 @@ impl Entries {
     #[inline(always)]
     pub fn overlapping(&self, section: HostRange) -> Option<EntryId> {
         if section.start < self.ceiling { self.search(section) } else { None }
+    }
+
+    /// [`Entries::overlapping`], for a clause's section. Entries do not overlap, so one that still covers it is the answer.
+    #[inline(always)]
+    pub fn overlapping_again(&self, section: HostRange) -> Option<EntryId> {
+        let slot = self.recent.slot(section.start);
+        let (start, id) = slot.get();
+        let covers = |entry: &Entry| entry.born != 0 && entry.host.covers(section);
+        if start == section.start && self.slots.get(id.0 as usize).is_some_and(covers) {
+            return Some(id);
+        }
+        self.overlapping(section).inspect(|&id| slot.set((section.start, id)))
     }
 
     #[inline]

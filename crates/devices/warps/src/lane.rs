@@ -130,6 +130,15 @@ fn prove(header: &str, statements: &[Statement]) -> Result<()> {
     if flow.writers("%stack").len() > 1 || !flow.readers("%sspslot").is_empty() {
         return Err(Obstacle::VariableFrame);
     }
+    // A loop that only looks at one place again and again waits for another iteration, which may be this warp's.
+    let waits = |(index, load): crate::flow::Site| {
+        let base = load.address().map(|(base, _)| base);
+        let only_looks = |it: &Instruction| matches!(it.name(), "ld" | "mov" | "cvt" | "and" | "setp" | "bra");
+        flow.is_in_cycle(index, |it| !only_looks(it) || it.written().any(|register| Some(register) == base))
+    };
+    if flow.sites().filter(|(_, it)| it.name() == "ld").any(waits) {
+        return Err(Obstacle::Synchronization);
+    }
     let mut has_trapped = false;
     for statement in statements {
         match statement {

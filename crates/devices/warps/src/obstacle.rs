@@ -16,7 +16,7 @@ pub enum Obstacle {
     TeamCode,
     #[error("it reduces a type narrower than 32 bits, or with an operator other than + * min max & | ^")]
     Reduction,
-    #[error("it has a lock, a `flush`, or an `atomic` that is not a relaxed update of up to 64 bits")]
+    #[error("it has a lock, a wait, a `flush`, or an `atomic` that is not a relaxed update of up to 64 bits")]
     Synchronization,
     #[error("it calls `{0}`, which needs the device's runtime")]
     Runtime(String),

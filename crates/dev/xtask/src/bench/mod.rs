@@ -1,7 +1,7 @@
 //! Measures ferry beside its peers, and prints ratios with their spread and targets.
 
 mod measure;
-mod rows;
+pub mod rows;
 mod tools;
 mod whole;
 

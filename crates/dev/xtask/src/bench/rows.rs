@@ -91,13 +91,9 @@ pub fn twin() -> Vec<Row> {
 pub fn cuda() -> Vec<Row> {
     let own = [
         rows(OFFLOAD, "launch_empty update_small", &[Peer::NullDriver], Some(1.0)),
-        rows(
-            OFFLOAD,
-            "launch_resident_8 launch_teams launch_mapping_8 nowait_chain enter_exit",
-            &[Peer::NullDriver],
-            Some(0.5),
-        ),
-        rows(ACC, "acc_launch acc_launch_async", &[Peer::NullDriver], Some(0.5)),
+        rows(OFFLOAD, "launch_resident_8", &[Peer::NullDriver], Some(0.7)),
+        rows(OFFLOAD, "launch_teams launch_mapping_8 nowait_chain enter_exit", &[Peer::NullDriver], Some(1.0)),
+        rows(ACC, "acc_launch acc_launch_async", &[Peer::NullDriver], Some(1.0)),
         rows(ACC, "acc_copyin_delete acc_attach_detach", &[Peer::NullDriver], None),
     ];
     own.into_iter().chain(mapping()).flatten().collect()

@@ -7,6 +7,7 @@
 //! | `ferry/`, `stock/` | the two runtimes |
 //! | `system/` | the loader, the C, C++ and Fortran libraries, and GCC's nvptx plugin |
 
+mod measure;
 pub mod run;
 
 use std::fs;
@@ -30,7 +31,18 @@ const ARCHIVE: &str = "programs.tar.gz";
 /// In each test's folder, in the form of a test program's comment lines.
 const RUNS: &str = "runs.txt";
 const PROGRAM: &str = "program";
-const BENCHMARKS: [&str; 3] = ["offload.c", "calls.c", "empty.c"];
+/// Each one's folder under `bench`, its source and its flags. The kernels' arrays are far larger than a card's cache.
+const BENCHMARKS: [(&str, &str, &[&str]); 7] = [
+    ("offload", "offload.c", &[]),
+    ("calls", "calls.c", &[]),
+    ("empty", "empty.c", &[]),
+    ("host", "host.c", &[]),
+    ("peak", "peak.c", &[]),
+    ("kernels", "kernels.c", &["-fno-math-errno", "-DSIDE=4096"]),
+    ("simd", "kernels.c", &["-fno-math-errno", "-DSIDE=4096", "-DSIMD"]),
+];
+/// In `tests/warps`. Each checks its own results.
+const WARP_TESTS: [&str; 5] = ["filled.c", "filled.f90", "filled.cpp", "left.c", "rejected.c"];
 /// NVIDIA's driver needs the last three, and they must be those of the same C library.
 const LIBRARIES: [&str; 10] = [
     "ld-linux-x86-64.so.2",
@@ -90,19 +102,21 @@ fn add_test(stage: &Path, name: &str, program: &Path, runs: &str) -> Result<()> 
 }
 
 fn add_programs(gcc: &Toolchain, stage: &Path) -> Result<()> {
-    let build = |source: PathBuf, model| {
-        let flags = ["-O2", "-g", "-foffload=nvptx-none", "-foffload-options=-lm", "-lm", model];
-        Build::new(gcc, source).flags(flags).program()
+    let build = |source: PathBuf, more: &[&str]| {
+        let flags = ["-O2", "-g", "-foffload=nvptx-none", "-foffload-options=-lm", "-lm"];
+        Build::new(gcc, source).flags(flags).flags(more.iter().copied()).program()
     };
     for (file, model, _) in EXAMPLES {
-        let program = build(repository().join("examples").join(file), model)?;
+        let program = build(repository().join("examples").join(file), &[model])?;
         add_test(stage, &format!("examples/{file}"), &program, "// run: -- small\n// prints: : ok\n")?;
     }
-    for file in BENCHMARKS {
-        copy(
-            &build(repository().join("bench").join(file), "-fopenmp")?,
-            &stage.join("bench").join(file).join(PROGRAM),
-        )?;
+    for file in WARP_TESTS {
+        let program = build(repository().join("tests/warps").join(file), &["-fopenmp", "-foffload-options=-latomic"])?;
+        add_test(stage, &format!("warps/{file}"), &program, "// run: OMP_TARGET_OFFLOAD=mandatory\n")?;
+    }
+    for (name, file, flags) in BENCHMARKS {
+        let program = build(repository().join("bench").join(file), &[&["-fopenmp"], flags].concat())?;
+        copy(&program, &stage.join("bench").join(name).join(PROGRAM))?;
     }
     let mut own = programs::discover()?;
     own.retain(|program| !program.is_for_host() && program.applies_to("cuda").is_ok_and(|applies| applies));
