@@ -57,6 +57,10 @@ static void last_values(int n) {
 #pragma omp target teams distribute parallel for lastprivate(last, i)
   for (i = 0; i < n; i++) last = 3 * i;
   EXPECT(n == 0 || (last == 3 * (n - 1) && i == n));
+  // There is always a team without an iteration, whose counter must not look like the last one's.
+#pragma omp target teams distribute parallel for lastprivate(last)
+  for (int k = -n; k < 0; k++) last = k - 6;
+  EXPECT(n == 0 || last == -7);
 }
 
 static void atomics(int n) {

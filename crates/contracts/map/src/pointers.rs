@@ -109,7 +109,7 @@ impl<M: Memory> Entering<'_, M> {
     }
 
     fn hold_if_present(&mut self, section: HostRange) -> Result<DeviceAddr, MapError> {
-        let Some(id) = self.map.entries.overlapping(section.or_first_byte()) else {
+        let Some(id) = self.map.entries.overlapping_again(section.or_first_byte()) else {
             return Ok(section.start.untranslated());
         };
         let entry = &self.map.entries[id];

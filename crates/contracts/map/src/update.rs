@@ -20,7 +20,7 @@ impl Map {
             match *clause {
                 Clause::Data { section, motion, .. } if !section.is_empty() => {
                     has_sent = false;
-                    let Some(id) = self.entries.overlapping(section) else {
+                    let Some(id) = self.entries.overlapping_again(section) else {
                         if motion.present {
                             return Err(MapError::NotPresent(section));
                         }

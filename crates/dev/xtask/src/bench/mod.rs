@@ -3,6 +3,7 @@
 mod measure;
 pub mod rows;
 mod tools;
+mod warps;
 mod whole;
 
 use std::cell::OnceCell;
@@ -27,6 +28,8 @@ enum Suite {
     Cuda,
     /// Kernels on ptx, beside the same loops on the host and on PoCL
     Ptx,
+    /// Counts of those kernels with their warps filled, beside the same without and with `simd`
+    Warps,
     /// Whole programs, beside libgomp and LLVM's libomp
     Whole,
     /// `ferry check` beside `ferry run`, on the examples
@@ -218,6 +221,7 @@ impl<'a> Bench<'a> {
             Suite::Twin => (rows::twin(), Device::Twin),
             Suite::Cuda => (rows::cuda(), Device::Ptx),
             Suite::Ptx => (rows::ptx(), Device::Ptx),
+            Suite::Warps => return warps::run(self.gcc),
             Suite::Whole => return whole::run(self.gcc, options),
             Suite::Profile => return tools::profile(self.gcc, self.stopwatch.rounds),
             Suite::Races => return tools::races(self.gcc, self.stopwatch.rounds),

@@ -11,8 +11,8 @@ const CALLS: Source = Source("calls.c", &["-fopenmp"]);
 const MANY_CALLS: Source = Source("calls.c", &["-fopenmp", "-DFUNCTIONS=10000"]);
 
 // Without `errno`, a square root is one instruction, on the host as on the device.
-const KERNELS: Source = Source("kernels.c", &["-fopenmp", "-fno-math-errno", "-lm"]);
-const SIMD_KERNELS: Source = Source("kernels.c", &["-fopenmp", "-DSIMD", "-fno-math-errno", "-lm"]);
+pub const KERNELS: Source = Source("kernels.c", &["-fopenmp", "-fno-math-errno", "-lm"]);
+pub const SIMD_KERNELS: Source = Source("kernels.c", &["-fopenmp", "-DSIMD", "-fno-math-errno", "-lm"]);
 const ACC_KERNELS: Source = Source("kernels.c", &["-fopenacc", "-fno-math-errno", "-lm"]);
 pub const EMPTY: Source = Source("empty.c", &["-fopenmp"]);
 

@@ -3,7 +3,7 @@
 //! | in the folder | what it is |
 //! |---|---|
 //! | `run` | starts `xtask`, which is this program, on the loader in `system/` |
-//! | `programs.tar.gz` | a folder for each test and each benchmark, with its program and its runs |
+//! | `programs.tar.zst` | a folder for each test and each benchmark, with its program and its runs |
 //! | `ferry/`, `stock/` | the two runtimes |
 //! | `system/` | the loader, the C, C++ and Fortran libraries, and GCC's nvptx plugin |
 
@@ -27,7 +27,7 @@ const MOST_BYTES: u64 = 50_000_000;
 /// Every test of libgomp's suite would neither fit nor finish.
 const SUITE_STEP: usize = 10;
 const LOADER: &str = "system/ld-linux-x86-64.so.2";
-const ARCHIVE: &str = "programs.tar.gz";
+const ARCHIVE: &str = "programs.tar.zst";
 /// In each test's folder, in the form of a test program's comment lines.
 const RUNS: &str = "runs.txt";
 const PROGRAM: &str = "program";
@@ -133,6 +133,22 @@ fn add_programs(gcc: &Toolchain, stage: &Path) -> Result<()> {
     conformance::plain_tests(gcc, &suite, SUITE_STEP)?.par_iter().try_for_each(add_from_suite)
 }
 
+/// Every program has a copy of GCC's device libraries, which only a long window finds.
+fn pack(folder: &Path, archive: &Path) -> Result<()> {
+    let plain = tempfile::NamedTempFile::new_in(testkit::cache("runs")?)?;
+    checked(Command::new("tar").arg("-cf").arg(plain.path()).arg("-C").arg(folder).arg("."))?;
+    let mut encoder = zstd::Encoder::new(fs::File::create(archive)?, 0)?;
+    encoder.long_distance_matching(true)?;
+    std::io::copy(&mut plain.as_file(), &mut encoder)?;
+    Ok(encoder.finish().map(drop)?)
+}
+
+fn unpack(archive: &Path, folder: &Path) -> Result<()> {
+    let plain = tempfile::NamedTempFile::new()?;
+    zstd::stream::copy_decode(fs::File::open(archive)?, plain.as_file())?;
+    checked(Command::new("tar").arg("-xf").arg(plain.path()).arg("-C").arg(folder)).map(drop)
+}
+
 pub fn make() -> Result<()> {
     let (gcc, bundle) = (Toolchain::find()?, target_folder()?.join("gpu-bundle"));
     if bundle.exists() {
@@ -141,7 +157,7 @@ pub fn make() -> Result<()> {
     add_runtimes(&gcc, &bundle)?;
     let stage = tempfile::tempdir_in(testkit::cache("runs")?)?;
     add_programs(&gcc, stage.path())?;
-    checked(Command::new("tar").arg("-czf").arg(bundle.join(ARCHIVE)).arg("-C").arg(stage.path()).arg("."))?;
+    pack(stage.path(), &bundle.join(ARCHIVE))?;
     let bytes = files_under(&bundle)?.iter().map(|file| Ok(file.metadata()?.len())).sum::<Result<u64>>()?;
     ensure!(bytes < MOST_BYTES, "the bundle has {bytes} bytes, and may have {MOST_BYTES}");
     println!(

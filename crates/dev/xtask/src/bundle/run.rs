@@ -111,7 +111,7 @@ pub fn run(options: &Options) -> Result<()> {
     // Most tests would pass on the host too.
     let has_card = devices.lines().any(|line| line.starts_with("cuda") && line.split_whitespace().nth(1) != Some("0"));
     ensure!(has_card, "there is no NVIDIA GPU here; `run --ptx` tries the bundle without one");
-    checked(Command::new("tar").arg("-xzf").arg(options.bundle.join(ARCHIVE)).arg("-C").arg(scratch.path()))?;
+    super::unpack(&options.bundle.join(ARCHIVE), scratch.path())?;
     crate::set_jobs(std::thread::available_parallelism()?.get().min(MOST_JOBS))?;
     let failed = bundle.test(false, OWN_TESTS_END)?
         + bundle.compare_examples()
