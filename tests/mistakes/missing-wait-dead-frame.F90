@@ -1,5 +1,6 @@
 ! expect: missing-wait
 ! Without `private`, the queued region copies `work` back into a frame that has returned.
+! races too: the gangs share `work`.
 program smooth
   implicit none
   real(8) :: a(200)

@@ -1,5 +1,5 @@
 //! The programs in `tests/mistakes`. Line 1 of each says what to expect, a comment marks the line, and the report must
-//! have the text of each `says:` line.
+//! have the text of each `says:` line. With a `races too:` line, a race may come first.
 
 use super::*;
 
@@ -22,7 +22,8 @@ pub fn assert_each(folder: &str, words: &[&str], flags: &[&str], wants_line: boo
         let marked = marked_line(&text);
         let (outcome, report) = run_tool(&build(source, flags), words, &[]);
         let mut says = text.lines().filter_map(|line| Some(line.split_once(" says: ")?.1));
-        let is_right = match (expected, report.findings.first()) {
+        let is_beside_the_point = |kind| expected.is_some() && kind == Kind::Race && text.contains(" races too: ");
+        let is_right = match (expected, report.findings.iter().find(|finding| !is_beside_the_point(finding.kind))) {
             (None, first) => {
                 let has_said = kind != "none" || says.all(|text| outcome.stderr.contains(text));
                 first.is_none() && outcome.succeeded() && report.summary.launches > 0 && has_said
