@@ -1,6 +1,6 @@
 /* Whole programs, which are measured from outside. Each checks its result, and prints its peak resident MiB.
 
-   usage: whole start | region | idle | relax | queens N | sort N | entries N */
+   usage: whole start | region | idle | busy | relax | queens N | sort N | entries N */
 #include <omp.h>
 #include <openacc.h>
 #include <stdio.h>
@@ -21,6 +21,13 @@ static int idle(void) {
     if (!start()) return 0;
     usleep(10000);
   }
+  return 1;
+}
+
+/* Another user's job, for the others to run beside. It ends with its parent. */
+static int busy(void) {
+  for (pid_t parent = getppid(); getppid() == parent;)
+    for (volatile int i = 0; i < 10000000; i++) {}
   return 1;
 }
 
@@ -121,6 +128,7 @@ int main(int argc, char **argv) {
   const long n = argc > 2 ? atol(argv[2]) : 1;
   const int is_right = !strcmp(name, "start")     ? start()
                        : !strcmp(name, "idle")    ? idle()
+                       : !strcmp(name, "busy")    ? busy()
                        : !strcmp(name, "relax")   ? relax()
                        : !strcmp(name, "queens")  ? queens(n)
                        : !strcmp(name, "sort")    ? sort(n)

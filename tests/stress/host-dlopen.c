@@ -4,6 +4,7 @@
 // library: parts/plugin.c
 // run: OMP_NUM_THREADS=2
 // run: OMP_NUM_THREADS=32
+// run: OMP_NUM_THREADS=256
 // run: OMP_NUM_THREADS=5 OMP_WAIT_POLICY=passive OMP_MAX_TASK_PRIORITY=3
 #include "stress.h"
 #include <dlfcn.h>

@@ -2,6 +2,7 @@
    Each kind of wait must cover exactly what it promises, and every task must run once. */
 // run: OMP_NUM_THREADS=2
 // run: OMP_NUM_THREADS=32
+// run: OMP_NUM_THREADS=256
 // run: OMP_NUM_THREADS=5 OMP_WAIT_POLICY=passive OMP_MAX_TASK_PRIORITY=3
 #include "stress.h"
 #include <omp.h>

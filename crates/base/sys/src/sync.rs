@@ -24,14 +24,28 @@ pub fn wait<'a, T>(condvar: &Condvar, guard: MutexGuard<'a, T>) -> MutexGuard<'a
     condvar.wait(guard).unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Also returns whether the time ran out.
+pub fn wait_at_most<'a, T>(condvar: &Condvar, guard: MutexGuard<'a, T>, limit: Duration) -> (MutexGuard<'a, T>, bool) {
+    let (guard, result) = condvar.wait_timeout(guard, limit).unwrap_or_else(PoisonError::into_inner);
+    (guard, result.timed_out())
+}
+
+pub fn now() -> Instant {
+    Instant::now()
+}
+
+/// Offers the core to others until `happened`, or for `limit`. The thread that is to bring it about may need this core.
+pub fn yield_until(limit: Duration, happened: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !happened() && start.elapsed() < limit {
+        std::thread::yield_now();
+    }
+}
+
 /// Leaves a lock alone for long enough that several jobs gather, so that two threads seldom meet at it.
 pub fn linger<'a, T>(mutex: &'a Mutex<T>, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
     drop(guard);
-    let start = Instant::now();
-    while start.elapsed() < Duration::from_micros(4) {
-        // The other thread may need this core.
-        std::thread::yield_now();
-    }
+    yield_until(Duration::from_micros(4), || false);
     lock(mutex)
 }
 

@@ -62,8 +62,13 @@ fn print_compilers(version: Option<u32>) -> Result<()> {
 }
 
 fn lint() -> Result<()> {
-    for workspace in [".", "fuzz"] {
-        for arguments in ["fmt --all --check", "clippy --workspace --all-targets -- -D warnings"] {
+    let checks = [
+        "fmt --all --check",
+        "clippy --workspace --all-targets -- -D warnings",
+        "clippy -p ferry-sched --features counting --test scale -- -D warnings",
+    ];
+    for (workspace, checks) in [(".", &checks[..]), ("fuzz", &checks[..2])] {
+        for arguments in checks {
             let status =
                 runtime::cargo().current_dir(repository().join(workspace)).args(arguments.split(' ')).status()?;
             ensure!(status.success(), "cargo {arguments} failed in {workspace}");

@@ -116,6 +116,13 @@ impl Tally {
     }
 }
 
+/// Prints and checks the counts of the scheduler's counting build.
+pub fn scale_counts() -> Command {
+    let mut command = cargo();
+    command.args("test --quiet --profile quick -p ferry-sched --features counting --test scale".split(' '));
+    command
+}
+
 pub fn run(options: &Options) -> Result<()> {
     let filter = options.filter.as_deref().unwrap_or_default();
     crate::set_jobs(options.jobs)?;
@@ -132,6 +139,9 @@ pub fn run(options: &Options) -> Result<()> {
         crate::toolchain(None)?;
         tally.add_cargo("cargo test", cargo().args(["test", "--workspace", "--no-fail-fast", "--", filter]))?;
         tally.add_loom_models(filter)?;
+        if "scale".contains(filter) {
+            tally.add_cargo("the counts", &mut scale_counts())?;
+        }
     }
     for device in device.map_or(vec![Device::Host, Device::Twin], |device| vec![device]) {
         tally.add_programs(options, device, filter)?;

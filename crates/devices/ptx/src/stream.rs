@@ -5,15 +5,17 @@
 //! own runs the rest, and all host functions.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use sys::sync::{Condvar, Mutex, MutexGuard, lock, now, wait, wait_at_most};
 
 use crate::error::{Error, Result};
 use crate::threads;
 
 const HOLD_BACK: Duration = Duration::from_millis(2);
-/// A stream's thread ends when it has found nothing to do this many times in a row.
-const IDLE_ROUNDS: u32 = 20;
+/// A stream's thread ends after this long without work.
+const LONGEST_IDLE: Duration = Duration::from_millis(40);
 
 pub enum Work {
     Device(Box<dyn FnOnce() + Send>),
@@ -60,7 +62,7 @@ impl Stream {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap()
+        lock(&self.state)
     }
 
     /// The end of its work, unless that is all done.
@@ -76,23 +78,23 @@ impl Stream {
             sys::thread::spawn(c"ptx-stream", threads::STACK, move || stream.serve()).or(Err(Error::OutOfMemory))?;
             state.has_thread = true;
         }
-        state.queue.push_back(Item { after, work, due: Instant::now() + HOLD_BACK });
+        state.queue.push_back(Item { after, work, due: now() + HOLD_BACK });
         state.submitted += 1;
         Ok(Mark { stream: self.clone(), count: state.submitted })
     }
 
     /// It looks for work by the clock, so that submitting needs no system call and a missed wake-up only delays it.
     fn serve(&self) {
-        let (mut state, mut idle_rounds) = (self.lock(), 0);
-        while idle_rounds < IDLE_ROUNDS || !state.queue.is_empty() {
+        let (mut state, mut last_used) = (self.lock(), now());
+        while now() - last_used < LONGEST_IDLE || !state.queue.is_empty() {
             let next = state.queue.front().filter(|_| !state.is_running);
-            let delay = next.map_or(HOLD_BACK, |item| item.due.saturating_duration_since(Instant::now()));
+            let delay = next.map_or(HOLD_BACK, |item| item.due.saturating_duration_since(now()));
             if next.is_some() && (delay.is_zero() || state.completed < state.wanted) {
-                (state, idle_rounds) = (self.run_next(state), 0);
+                (state, last_used) = (self.run_next(state), now());
             } else {
                 let seen = state.submitted;
-                state = self.wake_up.wait_timeout(state, delay).unwrap().0;
-                idle_rounds = if state.submitted == seen { idle_rounds + 1 } else { 0 };
+                state = wait_at_most(&self.wake_up, state, delay).0;
+                last_used = if state.submitted == seen { last_used } else { now() };
             }
         }
         state.has_thread = false;
@@ -137,7 +139,7 @@ impl Mark {
                 state = stream.run_next(state);
             } else {
                 stream.hurry(&mut state, self.count);
-                state = stream.progress.wait(state).unwrap();
+                state = wait(&stream.progress, state);
             }
         }
     }

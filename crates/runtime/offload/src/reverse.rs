@@ -1,7 +1,7 @@
 //! Reverse offload: runs a host function for a device, on the host's own copies of mapped data and on temporary
 //! copies of the rest. Here the addresses in clauses are the device's, `to` means towards the host, and `from` back.
 
-use device::region::{self, Arrays};
+use device::region::Arrays;
 use device::{Error, Host, Result, ReverseRequest, Transfer};
 use events::{Event, Phase, Touch, Verdict};
 use map::{Align, Clause, DeviceAddr, HostAddr, HostRange, Map, MapError, Motion, Note, POINTER_BYTES, Plan, Step};
@@ -34,7 +34,7 @@ impl Host for Directive {
         data.translate_pointers(*self, stream)?;
 
         // SAFETY: the back end has found the function in the host's table, and `slots` has a word for each of its clauses.
-        sched::target::run_region(None, || unsafe { region::call(function, HostAddr::of(slots.as_mut_ptr())) });
+        sched::target::run_region(unsafe { sched::Body::at(function, HostAddr::of(slots.as_mut_ptr())) }, 0, 0);
 
         data.pointers.iter().for_each(|pointer| pointer.set(pointer.device_value));
         carry_out(&data.outbound, *self, stream)?;

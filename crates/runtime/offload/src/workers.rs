@@ -2,12 +2,11 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use sys::fork::Lazy;
-use sys::sync::lock;
+use sys::sync::{AtomicBool, Condvar, Mutex, lock, wait_at_most, yield_until};
 
 /// More deferred constructs than this wait their turn.
 const MOST_WORKERS: usize = 64;
@@ -86,11 +85,10 @@ impl Workers {
         loop {
             let Some(job) = state.jobs.pop_front() else {
                 state.asleep += 1;
-                let sleep;
-                (state, sleep) =
-                    self.has_work.wait_timeout(state, LONGEST_IDLE).unwrap_or_else(PoisonError::into_inner);
+                let has_timed_out;
+                (state, has_timed_out) = wait_at_most(&self.has_work, state, LONGEST_IDLE);
                 state.asleep -= 1;
-                if sleep.timed_out() && state.jobs.is_empty() {
+                if has_timed_out && state.jobs.is_empty() {
                     (state.threads, state.idle) = (state.threads - 1, state.idle - 1);
                     sys::sanitizer::set_hidden(false);
                     return;
@@ -103,11 +101,7 @@ impl Workers {
             IS_BUSY.set(true);
             job();
             self.wind_down();
-            let since = Instant::now();
-            while !self.has_jobs.load(Relaxed) && since.elapsed() < LONGEST_SPIN {
-                // The thread that is to give it may need this core.
-                std::thread::yield_now();
-            }
+            yield_until(LONGEST_SPIN, || self.has_jobs.load(Relaxed));
             state = lock(&self.state);
         }
     }

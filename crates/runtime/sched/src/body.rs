@@ -1,6 +1,7 @@
 //! The code of a construct, as GCC outlines it.
 
 use std::ffi::c_void;
+use sys::HostAddr;
 
 /// A region that GCC has outlined into a function, with the block of variables that it takes.
 #[derive(Clone, Copy)]
@@ -11,12 +12,30 @@ pub struct Body {
 
 pub type Outlined = unsafe extern "C" fn(*mut c_void);
 
+impl PartialEq for Body {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::fn_addr_eq(self.function, other.function) && self.data == other.data
+    }
+}
+
 impl Body {
     /// # Safety
     /// Any thread may call `function(data)` for as long as the construct that receives the body lasts.
     #[inline]
     pub unsafe fn new(function: Outlined, data: *mut c_void) -> Self {
         Self { function, data }
+    }
+
+    /// # Safety
+    /// As for `new`.
+    #[inline]
+    pub unsafe fn at(function: HostAddr, data: HostAddr) -> Self {
+        // SAFETY: the caller's promise. GCC gives every region this type.
+        Self {
+            function: unsafe { std::mem::transmute::<*mut c_void, Outlined>(function.as_ptr()) },
+            data: data.as_ptr(),
+        }
     }
 
     #[inline]

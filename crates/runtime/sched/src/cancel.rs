@@ -43,7 +43,7 @@ pub fn request(construct: Construct) -> bool {
     match construct {
         Construct::Parallel => {
             member.team.signals.cancelled.swap(true, SeqCst);
-            member.team.wake(|_| true);
+            (0..member.team.size()).for_each(|number| member.team.wake(number));
         }
         // There is nobody else to tell.
         Construct::Worksharing if member.team.size() == 1 => {}

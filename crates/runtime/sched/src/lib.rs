@@ -9,7 +9,8 @@
 //! | `scheduler` | threads, teams and tasks, which refer to each other |
 //! | `dispatch`, `settings` | how a loop's iterations are handed out; what the environment says |
 //! | `simple_lock`, `sync`, `allocator`, `heap`, `link` | protocols between threads, and memory |
-//! | `platform`, `spin` | atomics, futexes and waiting |
+//! | `platform`, `spin` | waiting |
+//! | `machine`, or `counting` in its place | atomics, futexes, the clock and threads |
 
 mod allocator;
 mod body;
@@ -20,6 +21,8 @@ pub mod icv;
 pub mod league;
 mod link;
 pub mod lock;
+#[cfg_attr(feature = "counting", path = "counting/mod.rs")]
+mod machine;
 pub mod memory;
 mod platform;
 mod scheduler;
@@ -31,4 +34,6 @@ pub mod target;
 pub mod workshare;
 
 pub use body::{Body, Outlined};
+#[cfg(feature = "counting")]
+pub use machine::{Counts, count, sleep};
 pub use scheduler::{affinity, process, task, team, thread};

@@ -3,10 +3,10 @@
 pub use crate::scheduler::process::{ATOMIC, CRITICAL};
 pub use crate::simple_lock::Lock;
 
+use crate::machine::{AtomicU32, AtomicUsize};
 use crate::scheduler::thread::Thread;
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
 use sys::diagnostics::fatal;
 
 /// A lock that its owner may set again.

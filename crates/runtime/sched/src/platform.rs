@@ -1,20 +1,15 @@
 //! What `sync` is built on. The loom models supply a module of their own with the same names.
 
+pub use crate::machine::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence, futex_wake_one};
 pub use crate::spin::SpinWait;
-pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
+pub use sys::arch::fence_after_update;
 pub use sys::sanitizer::Unwatched;
 
 use std::time::Duration;
-use sys::futex;
 
 /// Sleeps while `word` holds `expected`, until a wake or the time limit. It may also return for no reason.
 pub fn futex_wait(word: &AtomicU32, expected: u32, limit: Option<Duration>) {
-    crate::spin::while_asleep(|| _ = futex::PRIVATE.wait(word, expected, limit));
-}
-
-#[cold]
-pub fn futex_wake_one(word: &AtomicU32) {
-    futex::PRIVATE.wake_one(word);
+    crate::spin::while_asleep(|| crate::machine::futex_wait(word, expected, limit));
 }
 
 /// An `UnsafeCell` with the interface of loom's.

@@ -1,7 +1,7 @@
 //! OpenMP's simple lock, which is also behind `critical` and `atomic`.
 
+use crate::machine::AtomicU32;
 use crate::sync::mutex;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use sys::sanitizer;
 

@@ -3,11 +3,11 @@
 //! Spinning is the fastest way to wait while each thread has a core, and the slowest when the awaited thread needs
 //! this one. So a waiter first works out its [`Load`], and then waits in the way that suits that.
 
+use crate::machine::{self, AtomicI32, AtomicU32, AtomicU64, ticks};
 use std::cell::Cell;
-use std::hint::spin_loop;
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-use sys::arch::{TICKS_PER_MICROSECOND as MICROSECOND, ticks};
+use sys::arch::TICKS_PER_MICROSECOND as MICROSECOND;
 
 /// What one unit of `GOMP_SPINCOUNT` stands for: about 12 ns.
 const TICKS_PER_SPIN: u64 = MICROSECOND / 80;
@@ -30,7 +30,7 @@ const LONGEST_BACK_OFF: u32 = 128;
 static BUDGET: AtomicU64 = AtomicU64::new(0);
 static PAUSES_PER_POLL: AtomicU32 = AtomicU32::new(1);
 static CORES: AtomicI32 = AtomicI32::new(0);
-/// Cores less the runtime's threads that are awake.
+/// Cores less the threads of the teams that are awake. One worker answers for each team, so few threads write this.
 static SPARE_CORES: AtomicI32 = AtomicI32::new(0);
 /// The threads of a crowd are on all cores, so what one of them learns at the cost of a time slice serves them all.
 static CROWD: ContentionPeriod = ContentionPeriod::new();
@@ -53,7 +53,7 @@ fn pauses_per_poll() -> u32 {
     const SAMPLE: u64 = 32;
     let sample = |_| {
         let start = ticks();
-        (0..SAMPLE).for_each(|_| spin_loop());
+        machine::pause(SAMPLE as u32);
         ticks().wrapping_sub(start)
     };
     let fastest = (0..4).map(sample).min().unwrap_or(0).max(1);
@@ -68,7 +68,7 @@ pub fn hold_off(transfers: u32) {
 
 #[inline]
 fn idle_for(polls: u32) {
-    (0..polls * PAUSES_PER_POLL.load(Relaxed)).for_each(|_| spin_loop());
+    machine::pause(polls * PAUSES_PER_POLL.load(Relaxed));
 }
 
 /// Starts the count of threads afresh.
@@ -84,6 +84,9 @@ pub fn set_weight(weight: i32) {
 
 pub fn while_asleep(sleep: impl FnOnce()) {
     let weight = WEIGHT.get();
+    if weight == 0 {
+        return sleep();
+    }
     SPARE_CORES.fetch_add(weight, Relaxed);
     sleep();
     SPARE_CORES.fetch_sub(weight, Relaxed);
@@ -135,7 +138,7 @@ impl SpinWait {
     pub fn pause_or_nap(&mut self) {
         if !self.pause() {
             let waited = ticks().wrapping_sub(self.started) / MICROSECOND;
-            while_asleep(|| std::thread::sleep(Duration::from_micros((waited / 16).clamp(1, 1000))));
+            while_asleep(|| machine::sleep(Duration::from_micros((waited / 16).clamp(1, 1000))));
         }
     }
 
@@ -175,7 +178,7 @@ impl SpinWait {
     }
 
     fn yield_core(&mut self, now: u64, contention: &ContentionPeriod) {
-        std::thread::yield_now();
+        machine::yield_now();
         self.probed = ticks();
         contention.note_absence(now, self.probed);
     }
@@ -204,13 +207,8 @@ struct Core {
 impl Core {
     /// Returns how many times to yield without spinning first.
     fn look_for_company(&self) -> u32 {
-        // SAFETY: zeros are a valid `rusage`, and the call only fills it in.
-        let usage = unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
-            usage
-        };
-        if self.switches.replace(usage.ru_nivcsw) == usage.ru_nivcsw { 0 } else { EAGER_YIELDS }
+        let switches = machine::preemptions();
+        if self.switches.replace(switches) == switches { 0 } else { EAGER_YIELDS }
     }
 }
 

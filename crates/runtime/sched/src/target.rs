@@ -3,7 +3,7 @@
 use crate::scheduler::thread::Thread;
 use crate::scheduler::{task, team};
 use crate::settings::UNLIMITED;
-use crate::{icv, settings};
+use crate::{Body, icv, settings};
 
 pub use crate::scheduler::task::{Completion, Dependences, LastTask, announce_wait, spawn_async, wait_for};
 pub use crate::settings::{
@@ -30,14 +30,18 @@ pub fn device_icvs(number: u32) -> DeviceIcvs {
     settings::get().device_icvs(number)
 }
 
-/// Runs a target region as a new initial task, outside any team, and waits for its tasks.
+/// Runs a target region as a new initial task, outside any team, and waits for its tasks. The limit and the default size
+/// of a team are 0 where the region has none of its own.
 #[inline]
-pub fn run_region(thread_limit: Option<u32>, body: impl FnOnce()) {
+pub fn run_region(body: Body, thread_limit: u32, threads: u32) {
     let mut icvs = settings::get().initial_icvs();
-    if let Some(limit @ 1..) = thread_limit {
-        icvs.thread_limit = limit.min(UNLIMITED);
+    if thread_limit > 0 {
+        icvs.thread_limit = thread_limit.min(UNLIMITED);
     }
-    team::run_initial(icvs, body);
+    if threads > 0 {
+        icvs.threads = threads;
+    }
+    team::run_target(icvs, body);
 }
 
 /// Whether a `nowait` construct could tell that it was run at once: inside a parallel region or an explicit task, or

@@ -11,6 +11,7 @@ pub mod raw;
 pub mod references;
 mod registers;
 pub mod seccomp;
+pub mod steps;
 pub mod tls;
 
 use std::arch::{asm, x86_64};

@@ -22,6 +22,12 @@ use crate::runtime::{Device, Prebuilt, Profile, Runtime, target_folder};
 enum Suite {
     /// The host runtime, beside libgomp and LLVM's libomp
     Host,
+    /// Counts of what its constructs make 2 to 256 threads share, on a simulated machine
+    Scale,
+    /// `teams distribute` beside `parallel for`, on the host
+    Teams,
+    /// The same on the twin
+    TwinTeams,
     /// The twin, beside libgomp on a driver that does no work and LLVM's CPU device
     Twin,
     /// The NVIDIA back end beside libgomp, both on a driver that does no work
@@ -218,6 +224,12 @@ impl<'a> Bench<'a> {
         let ferry = |device| Runtime::ferry(self.gcc, device, &options.prebuilt, Profile::Release);
         let (mut rows, device) = match suite {
             Suite::Host => (rows::host(), Device::Host),
+            Suite::Scale => {
+                ensure!(crate::test::scale_counts().status()?.success(), "a count grows faster than it should");
+                return Ok(());
+            }
+            Suite::Teams => (rows::teams(false), Device::Host),
+            Suite::TwinTeams => (rows::teams(true), Device::Twin),
             Suite::Twin => (rows::twin(), Device::Twin),
             Suite::Cuda => (rows::cuda(), Device::Ptx),
             Suite::Ptx => (rows::ptx(), Device::Ptx),

@@ -45,23 +45,37 @@ fn rows(source: Source, names: &'static str, peers: &[Peer], target: Option<f64>
 }
 
 /// For the geometric mean of all host rows.
-pub const HOST_MEAN_TARGET: f64 = 0.5;
+pub const HOST_MEAN_TARGET: f64 = 0.28;
 /// An empty launch on the twin may cost this many nanoseconds more than a round trip between the cores.
 pub const LAUNCH_MARGIN: f64 = 250.0;
 
 pub fn host() -> Vec<Row> {
     let others = "parallel_for reduction parallel_after_idle nested barrier_oversubscribed critical lock_contended \
-                  lock_uncontended for_dynamic_1 for_guided for_ordered task_2us task_loop_2us alloc_free";
+                  lock_uncontended for_dynamic_1 for_guided for_ordered task_2us task_loop_2us alloc_free \
+                  get_thread_num";
     let targets = [
         ("parallel barrier single", Some(0.4)),
         ("task_spawn task_chain task_wavefront", Some(0.5)),
         ("task_fib", Some(0.15)),
         (others, Some(1.05)),
-        ("get_thread_num", Some(1.25)),
         // libgomp runs it on one thread.
         ("task_loop", None),
     ];
     targets.into_iter().flat_map(|(names, target)| rows(HOST, names, &[Peer::Libgomp, Peer::Libomp], target)).collect()
+}
+
+/// `teams distribute` beside `parallel for`, on the same runtime and device.
+pub fn teams(is_on_device: bool) -> Vec<Row> {
+    let (source, loops, reductions) = match is_on_device {
+        false => (
+            Source("teams.c", &["-fopenmp", "-lm"]),
+            "host_distribute target_distribute",
+            "host_reduction target_reduction",
+        ),
+        true => (Source("teams.c", &["-fopenmp", "-DDEVICE", "-lm"]), "target_distribute", "target_reduction"),
+    };
+    let both = [(loops, "ref_for"), (reductions, "ref_reduction")];
+    both.into_iter().flat_map(|(names, peer)| rows(source, names, &[Peer::Row(source, peer)], Some(1.15))).collect()
 }
 
 fn mapping() -> [Vec<Row>; 2] {
@@ -71,11 +85,12 @@ fn mapping() -> [Vec<Row>; 2] {
 }
 
 pub fn twin() -> Vec<Row> {
-    let launches = "launch_empty launch_resident_8 launch_teams launch_mapping_8 nowait_chain";
+    let launches = "launch_empty launch_resident_8 launch_mapping_8 nowait_chain";
     let acc = "acc_launch acc_launch_async acc_copyin_delete acc_attach_detach \
         acc_present_1e3 acc_present_1e5 acc_hostptr_1e3";
     let own = [
         rows(OFFLOAD, launches, &[Peer::Llvm], Some(0.3)),
+        rows(OFFLOAD, "launch_teams", &[Peer::Llvm], Some(0.5)),
         rows(OFFLOAD, "enter_exit update_small", &[Peer::Llvm], None),
         rows(OFFLOAD, "transfer_per_mb", &[Peer::Row(OFFLOAD, "ref_memcpy_per_mb")], Some(1.0 / 0.9)),
         rows(OFFLOAD, "triad_per_mb", &[Peer::Row(OFFLOAD, "ref_triad_per_mb")], Some(1.0 / 0.9)),

@@ -1,7 +1,7 @@
 //! Whole programs beside the peers, measured from outside: time, processor time and memory.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 
 use anyhow::Result;
 use testkit::{Build, Toolchain, checked, repository};
@@ -22,6 +22,21 @@ const BUSY_MILLISECONDS: Measure = &|command| Ok(cost(command)?.busy_seconds * 1
 const MEBIBYTES: Measure = &|command| Ok(cost(command)?.mebibytes);
 /// For a program that measures itself.
 const PRINTED: Measure = &|command| Ok(checked(command)?.trim().parse()?);
+
+/// Keeps a core busy for as long as this lives.
+struct BusyProcess(Child);
+
+impl BusyProcess {
+    fn start(whole: &Path) -> Result<Self> {
+        Ok(Self(Runtime::default().command(whole).arg("busy").spawn()?))
+    }
+}
+
+impl Drop for BusyProcess {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
 
 struct Table<'a>(&'a Options);
 
@@ -92,6 +107,17 @@ pub fn run(gcc: &Toolchain, options: &Options) -> Result<()> {
         let threads = (4 * std::thread::available_parallelism()?.get()).to_string();
         crowded.iter_mut().for_each(|(_, command)| _ = command.env("OMP_NUM_THREADS", &threads));
         table.row(&format!("{}_crowded", arguments.trim_end_matches(" 12")), "ms", MILLISECONDS, crowded)?;
+    }
+    for (busy, threads) in [(1, 2), (1, 8), (2, 2), (2, 8)] {
+        for arguments in ["relax", "queens 12", "sort 2000000"] {
+            let name = format!("{}_{threads}_beside_{busy}", arguments.split(' ').next().unwrap_or_default());
+            let mut all = on(&three, &whole, arguments);
+            all.iter_mut().for_each(|(_, command)| _ = command.env("OMP_NUM_THREADS", threads.to_string()));
+            if table.wants(&name) {
+                let _rivals = (0..busy).map(|_| BusyProcess::start(&whole)).collect::<Result<Vec<_>>>()?;
+                table.row(&name, "ms", MILLISECONDS, all)?;
+            }
+        }
     }
     if table.wants("kmeans") {
         let (python, script) = (third_party::python()?, repository().join("tests/third-party/learn.py"));

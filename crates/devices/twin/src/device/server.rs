@@ -23,7 +23,7 @@ pub struct Runtime {
     /// Makes this process device `number` of `count`.
     pub become_device: fn(number: u32, count: u32),
     /// Runs a region as a new initial task. The limit and the default size of a team are 0 when there is none.
-    pub run_region: fn(thread_limit: u32, threads: u32, body: &dyn Fn()),
+    pub run_region: unsafe fn(function: HostAddr, arguments: HostAddr, thread_limit: u32, threads: u32),
     pub is_in_parallel: fn() -> bool,
     /// Has the compiler's hooks, in the objects that are loaded now, use the checker's tables at `shadow`.
     pub install_hooks: unsafe fn(shadow: usize, report: fn(sys::Access)),
@@ -83,9 +83,14 @@ impl Server {
             sys::sanitizer::acquire(&SERVERS);
             match request {
                 Request::RunOpenMp { function, arguments, thread_limit, threads } => {
-                    (self.runtime.run_region)(thread_limit as u32, threads as u32, &|| call(function, arguments));
+                    let [function, arguments] = [function, arguments].map(|addr| HostAddr(addr as usize));
+                    // SAFETY: the host has sent a region of this program, with its arguments.
+                    unsafe { (self.runtime.run_region)(function, arguments, thread_limit as u32, threads as u32) };
                 }
-                Request::RunOpenAcc { function, arguments } => call(function, arguments),
+                // SAFETY: likewise.
+                Request::RunOpenAcc { function, arguments } => unsafe {
+                    device::region::call(HostAddr(function as usize), HostAddr(arguments as usize));
+                },
                 _ => {}
             }
             stepping::unreported(crate::flush_output);
@@ -171,12 +176,6 @@ impl Server {
         });
         Reply::Done { value: self.mailbox.put_text(&bytes) / 8 }
     }
-}
-
-#[inline]
-fn call(function: u64, arguments: u64) {
-    // SAFETY: the host has sent a region of this program, with its arguments.
-    unsafe { device::region::call(HostAddr(function as usize), HostAddr(arguments as usize)) };
 }
 
 /// Sends `question`, with `details` in the buffer, and returns the host's verdict. A region's first thread uses its own

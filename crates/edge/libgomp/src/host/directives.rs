@@ -82,9 +82,8 @@ entry_points! { "GOMP_4.0":
     fn GOMP_cancellation_point(which: c_int) -> bool {
         cancel::is_requested(construct(which))
     }
-    /// The code that calls this has no loop over teams, so there can be only one.
     fn GOMP_teams(_teams: c_uint, thread_limit: c_uint) {
-        league::begin_in_target(1, thread_limit);
+        league::begin_only_team(thread_limit);
     }
 }
 
@@ -105,10 +104,7 @@ entry_points! { "GOMP_5.0":
 entry_points! { "GOMP_5.1":
     /// Called before each team, until it returns false.
     fn GOMP_teams4(fewest: c_uint, _most: c_uint, thread_limit: c_uint, first: bool) -> bool {
-        if first {
-            league::begin_in_target(fewest, thread_limit);
-        }
-        first || league::advance()
+        if first { league::begin_in_target(fewest, thread_limit) } else { league::advance() }
     }
     fn GOMP_scope_start(reductions: *mut usize) {
         workshare::begin_scope(Reductions::from_gcc(reductions));

@@ -45,15 +45,11 @@ static TWIN_RUNTIME: twin::Runtime = twin::Runtime {
         devices::become_device(inside);
         sched::target::become_device(number);
     },
-    run_region: |thread_limit, threads, body| {
-        sched::target::run_region(Some(thread_limit), || {
-            if threads > 0 {
-                sched::icv::update(|icvs| icvs.threads = threads);
-            }
-            body();
-        })
+    run_region: |function, arguments, thread_limit, threads| {
+        // SAFETY: the twin's promise.
+        sched::target::run_region(unsafe { sched::Body::at(function, arguments) }, thread_limit, threads)
     },
-    is_in_parallel: || sched::team::active_level() > 0,
+    is_in_parallel: sched::team::has_company,
     install_hooks: check::hooks::install_in_twin,
 };
 

@@ -71,7 +71,7 @@ pub unsafe fn compute(compute: Compute, placement: Placement) -> Result<()> {
         let Some(device) = device else {
             call.arguments.capture(clauses);
             announced.iter_mut().for_each(|construct| construct.device_type = DeviceType::HOST.0);
-            return call.arguments.call_on_host(function);
+            return call.run_on_host();
         };
         let mut session = placement.session(device, announced)?;
         if !events::needs(Needs::MAPPED_SCALARS) && !device.shares_host_memory() {

@@ -143,16 +143,14 @@ impl Arguments {
     }
 
     /// Runs the host's version of the region on this block.
-    pub fn call_on_host(&mut self, function: HostAddr) -> Result<()> {
+    pub fn with_host_block(&mut self, run: impl FnOnce(HostAddr)) -> Result<()> {
         let mut small = [0u64; 64];
         let fits = self.len() <= size_of_val(&small) && self.align == WORD;
         let large = if fits { None } else { Some(Buffer::new(self.len(), self.align)?) };
         let base = large.as_ref().map_or(HostAddr::of(small.as_mut_ptr()), Buffer::start);
-        // SAFETY: `base` has room for the block, which was made from the region's clauses.
-        unsafe {
-            host_memory::write(base, self.placed_at(base.0));
-            device::region::call(function, base);
-        }
+        // SAFETY: `base` has room for the block.
+        unsafe { host_memory::write(base, self.placed_at(base.0)) };
+        run(base);
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use device::{Geometry, Kernel, Result};
 use events::Region;
 use map::Clause;
+use sched::Body;
 
 use super::Session;
 use crate::clauses::Clauses;
@@ -44,12 +45,15 @@ impl Session {
 
 impl KernelCall {
     pub fn run_on_host(&mut self) -> Result<()> {
-        let Geometry::OpenMp { thread_limit, .. } = self.geometry else {
-            return self.arguments.call_on_host(self.function);
-        };
-        let mut outcome = Ok(());
-        let run = || outcome = self.arguments.call_on_host(self.function);
-        sched::target::run_region(Some(thread_limit).filter(|&limit| limit > 0), run);
-        outcome
+        let (function, geometry) = (self.function, self.geometry);
+        // SAFETY: the function is a region, and the block was made from its clauses.
+        self.arguments.with_host_block(|block| unsafe {
+            match geometry {
+                Geometry::OpenMp { thread_limit, .. } => {
+                    sched::target::run_region(Body::at(function, block), thread_limit, 0)
+                }
+                Geometry::OpenAcc(_) => device::region::call(function, block),
+            }
+        })
     }
 }

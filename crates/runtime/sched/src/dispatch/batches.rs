@@ -7,14 +7,16 @@
 //! GCC's code for `lastprivate` looks at the last chunk that each thread ran. So the loop's last chunk never enters a
 //! span, and whoever draws it runs it after all else.
 
-use super::slots::Slot;
+use super::slots::{Slot, Spans};
 use crate::link::Link;
+use crate::machine::ticks;
+use crate::sync::hierarchy::Hierarchy;
 use crate::sync::span::Span;
 use std::cell::Cell;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
-use sys::arch::{TICKS_PER_MICROSECOND as MICROSECOND, ticks};
+use sys::arch::TICKS_PER_MICROSECOND as MICROSECOND;
 
 /// How long a batch should take for each member of the team, to keep the counter's line mostly free.
 const BATCH_TIME_PER_THREAD: u64 = MICROSECOND;
@@ -33,6 +35,8 @@ enum Stage {
 pub(crate) struct Batches {
     /// The member's span, while it may hold something.
     span: Cell<Option<Link<Span>>>,
+    /// The spans among whose holders the member is.
+    listed_in: Cell<Option<Link<Spans>>>,
     stage: Cell<Stage>,
     /// The last batch drawn, and when.
     size: Cell<u64>,
@@ -42,8 +46,8 @@ pub(crate) struct Batches {
 
 impl Batches {
     #[inline]
-    pub fn restart(&self) {
-        self.discard();
+    pub fn restart(&self, number: u32, hierarchy: &Hierarchy) {
+        self.discard(number, hierarchy);
         self.stage.set(Stage::Drawing);
         self.size.set(0);
         self.end.set(0);
@@ -51,9 +55,12 @@ impl Batches {
 
     /// Empties the span after a cancellation, since a later loop will use it.
     #[inline]
-    pub fn discard(&self) {
+    pub fn discard(&self, number: u32, hierarchy: &Hierarchy) {
         if let Some(span) = self.span.take() {
             span.fill(0..0);
+        }
+        if let Some(spans) = self.listed_in.take() {
+            spans.holders.remove(hierarchy, number);
         }
     }
 
@@ -63,18 +70,22 @@ impl Batches {
     }
 
     /// Finds the next of `parts` chunks when the member's own span is empty.
-    pub fn refill(&self, slot: &Slot, parts: u64, number: u32, threads: u32) -> Option<u64> {
+    pub fn refill(&self, slot: &Slot, parts: u64, number: u32, hierarchy: &Hierarchy) -> Option<u64> {
         self.span.set(None);
-        let (number, threads) = (number as usize, threads as usize);
-        let Some(batch) = self.draw(slot, parts - 1, threads as u64).or_else(|| self.steal(slot, number, threads))
-        else {
+        let drawn = self.draw(slot, parts - 1, hierarchy.seats().len() as u64);
+        let Some(batch) = drawn.or_else(|| self.steal(slot, number, hierarchy)) else {
             return (self.stage.replace(Stage::Finished) == Stage::StealingBeforeLast).then_some(parts - 1);
         };
         if batch.end - batch.start > 1 {
-            let span = &*slot.spans(threads)[number];
+            let spans = slot.spans(hierarchy);
+            let span = &*spans.each[number as usize];
             span.fill(batch.start + 1..batch.end);
-            // SAFETY: the slot keeps its spans until the team changes size, which is after the loop's end.
-            self.span.set(Some(unsafe { Link::new(NonNull::from(span)) }));
+            // SAFETY: the slot keeps its spans until the team changes shape, which is after the loop's end.
+            let (span, spans) = unsafe { (Link::new(NonNull::from(span)), Link::new(NonNull::from(spans))) };
+            self.span.set(Some(span));
+            if self.listed_in.replace(Some(spans)).is_none() {
+                spans.holders.insert(hierarchy, number);
+            }
         }
         Some(batch.start)
     }
@@ -84,10 +95,7 @@ impl Batches {
             return None;
         }
         let size = self.next_size(threads).min((last - self.end.get()) / threads).max(1);
-        if size > 1 && self.size.get() == 1 {
-            slot.dispenser.has_spans.store(true, Relaxed);
-        }
-        let start = slot.dispenser.next.fetch_add(size, Relaxed);
+        let start = slot.next.fetch_add(size, Relaxed);
         if start + size > last {
             self.stage.set(if start <= last { Stage::StealingBeforeLast } else { Stage::Stealing });
         }
@@ -103,11 +111,12 @@ impl Batches {
         (self.size.get() * BATCH_TIME_PER_THREAD * threads / took).min(self.size.get() * GROWTH)
     }
 
-    fn steal(&self, slot: &Slot, number: usize, threads: usize) -> Option<Range<u64>> {
-        if self.stage.get() == Stage::Finished || !slot.dispenser.has_spans.load(Relaxed) {
+    fn steal(&self, slot: &Slot, number: u32, hierarchy: &Hierarchy) -> Option<Range<u64>> {
+        if self.stage.get() == Stage::Finished {
             return None;
         }
-        let spans = slot.spans(threads);
-        spans[number + 1..threads].iter().chain(&spans[..number]).find_map(|span| span.steal())
+        self.discard(number, hierarchy);
+        let spans = slot.spans(hierarchy);
+        spans.holders.find_near(hierarchy, number, |holder| spans.each[holder as usize].steal())
     }
 }

@@ -5,7 +5,7 @@
 
 use super::{LoopPlan, Method, Shares};
 use crate::heap::Zeroed;
-use std::sync::atomic::AtomicU64;
+use crate::machine::AtomicU64;
 
 /// Words get a line each unless there are more than this.
 const MOST_PADDED_WORDS: u64 = 1 << 14;
@@ -38,6 +38,6 @@ impl Doacross {
         });
         let offset = (self.shares.part_of(outer) % self.words) as usize * self.spacing;
         // SAFETY: the offset is that of one of the words, which start as zeros.
-        (unsafe { AtomicU64::from_ptr(self.memory.as_ptr().add(offset).cast()) }, position.saturating_add(1))
+        (unsafe { &*self.memory.as_ptr().add(offset).cast() }, position.saturating_add(1))
     }
 }

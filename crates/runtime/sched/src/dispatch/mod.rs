@@ -24,8 +24,29 @@ pub(crate) struct Progress {
     pub plan: Cell<LoopPlan>,
     /// Of a static schedule.
     pub next_part: Cell<u64>,
-    /// The iterations whose `ordered` regions are this member's to run.
-    pub ordered: Cell<Option<(u64, u64)>>,
+    /// That of the chunk whose `ordered` regions are this member's to run.
+    pub ordered: Cell<Option<Turn>>,
+    /// Of an ordered loop with a guided schedule: the number of some chunk, and where it starts.
+    pub guided: Cell<(u64, u64)>,
     pub batches: batches::Batches,
     pub doacross: Cell<Option<Link<Doacross>>>,
+}
+
+/// A chunk's place in an `ordered` loop. Chunks take the stations in turn, and since a member holds one chunk at a time,
+/// no two wait at the same.
+#[derive(Clone, Copy)]
+pub(crate) struct Turn {
+    pub station: u32,
+    pub is_first: bool,
+    pub is_last: bool,
+}
+
+impl Progress {
+    /// How many chunks come before the one at `start`. Each one's `end` follows from its own start.
+    pub fn count_guided_chunks(&self, start: u64, end: impl Fn(u64) -> u64) -> u64 {
+        while self.guided.get().1 < start {
+            self.guided.update(|(number, start)| (number + 1, end(start)));
+        }
+        self.guided.get().0
+    }
 }

@@ -7,13 +7,16 @@
 use super::doacross::Doacross;
 use crate::heap::Zeroed;
 use crate::link::Link;
+use crate::machine::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use crate::sync::baton::Station;
+use crate::sync::hierarchy::Hierarchy;
+use crate::sync::members::{MemberSet, RADIX};
 use crate::sync::queue::Queue;
 use crate::sync::span::Span;
 use crossbeam_utils::CachePadded;
 use std::cell::{Cell, UnsafeCell};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use sys::sanitizer::Unwatched;
 
@@ -27,22 +30,22 @@ pub(crate) struct Extras {
     pub doacross: Option<Doacross>,
 }
 
-#[derive(Default)]
-pub(crate) struct Dispenser {
-    /// The next part or iteration to hand out.
-    pub next: AtomicU64,
-    /// Somebody has put parts in a span.
-    pub has_spans: AtomicBool,
+/// The parts of a loop that members have drawn and not yet run.
+pub(crate) struct Spans {
+    /// One for each member.
+    pub each: Box<[CachePadded<Span>]>,
+    /// The members whose spans may hold something.
+    pub holders: MemberSet,
 }
 
 #[derive(Default)]
 pub(crate) struct Slot {
-    pub dispenser: CachePadded<Dispenser>,
-    /// The first iteration whose `ordered` region has yet to run, or the address of `copyprivate` data.
-    pub turn: CachePadded<AtomicU64>,
+    /// The next part or iteration to hand out.
+    pub next: CachePadded<AtomicU64>,
     extras: UnsafeCell<OnceLock<Box<Extras>>>,
-    /// One for each member. They are all empty after a loop, and kept for the next.
-    spans: UnsafeCell<OnceLock<Box<[CachePadded<Span>]>>>,
+    /// These are all empty after a loop, and kept for the next.
+    spans: UnsafeCell<OnceLock<Box<Spans>>>,
+    stations: UnsafeCell<OnceLock<Box<[CachePadded<[Station; RADIX]>]>>>,
 }
 
 impl Slot {
@@ -52,10 +55,21 @@ impl Slot {
         unsafe { &*self.extras.get() }.get_or_init(|| Box::new(make()))
     }
 
-    pub fn spans(&self, team_size: usize) -> &[CachePadded<Span>] {
+    pub fn spans(&self, hierarchy: &Hierarchy) -> &Spans {
         let _unwatched = Unwatched::begin();
+        let each = hierarchy.seats().iter().map(|_| CachePadded::default());
         // SAFETY: likewise.
-        unsafe { &*self.spans.get() }.get_or_init(|| (0..team_size).map(|_| CachePadded::default()).collect())
+        unsafe { &*self.spans.get() }
+            .get_or_init(|| Box::new(Spans { each: each.collect(), holders: MemberSet::new(hierarchy) }))
+    }
+
+    /// There is one for each member.
+    #[inline]
+    pub fn station(&self, number: u32, team_size: u32) -> &Station {
+        let _unwatched = Unwatched::begin();
+        let lines = || (0..(team_size as usize).div_ceil(RADIX)).map(|_| CachePadded::default()).collect();
+        // SAFETY: likewise.
+        &unsafe { &*self.stations.get() }.get_or_init(lines)[number as usize / RADIX][number as usize % RADIX]
     }
 }
 
@@ -70,11 +84,8 @@ impl Block {
     /// No member may be at any of its slots. Lines that are still clean are only read.
     fn clean(&self) {
         for slot in &self.slots {
-            for word in [&slot.dispenser.next, &*slot.turn] {
-                if word.load(Relaxed) != 0 {
-                    word.store(0, Relaxed);
-                    slot.dispenser.has_spans.store(false, Relaxed);
-                }
+            if slot.next.load(Relaxed) != 0 {
+                slot.next.store(0, Relaxed);
             }
             // SAFETY: nobody else is using the slot.
             let extras = unsafe { &mut *slot.extras.get() };
@@ -110,7 +121,7 @@ impl Slots {
             }
             let block = self
                 .spare
-                .pop_if(|_| true)
+                .with(|spare| spare.items.pop_back())
                 .unwrap_or_else(|| self.all.with(|all| *all.items.push_back_mut(Link::leak(Box::default()))));
             if link.compare_exchange(ptr::null_mut(), block.as_ptr(), AcqRel, Relaxed).is_err() {
                 self.spare.with(|spare| spare.items.push_back(block));
@@ -143,15 +154,17 @@ impl Slots {
         });
     }
 
+    /// Drops what was made for the team's former shape.
+    ///
     /// # Safety
     /// The team is between regions.
-    pub unsafe fn resize(&self, team_size: usize) {
+    pub unsafe fn reshape(&self) {
         self.all.with(|all| {
             for slot in all.items.iter().flat_map(|block| &block.slots) {
                 // SAFETY: no member is at any slot.
-                let spans = unsafe { &mut *slot.spans.get() };
-                if spans.get().is_some_and(|spans| spans.len() < team_size) {
-                    spans.take();
+                unsafe {
+                    (*slot.spans.get()).take();
+                    (*slot.stations.get()).take();
                 }
             }
         });

@@ -12,6 +12,7 @@ use super::thread::Thread;
 use crate::dispatch::Shares;
 use crate::link::Link;
 use crate::settings::{self, Settings};
+use crate::sync::hierarchy::Location;
 use std::ops::Range;
 use sys::cpus;
 use sys::diagnostics::warn;
@@ -59,13 +60,30 @@ impl Binding {
         if policy == ProcBind::False {
             return settings.displays_affinity().then(Self::default);
         }
-        Some(Self { policy, leader: placement(parent) })
+        Some(Self::within(parent, policy))
+    }
+
+    #[inline]
+    pub fn within(parent: &Member, policy: ProcBind) -> Self {
+        Self { policy, leader: placement(parent) }
+    }
+
+    /// Where in the machine each member of a team will be. Threads that are not bound could be anywhere.
+    pub fn locations(binding: Option<Self>, size: u32) -> Vec<Location> {
+        match binding.filter(|binding| binding.policy != ProcBind::False) {
+            Some(Self { policy, leader }) => {
+                let of_places = settings::get().locations_of_places();
+                (0..size).map(|number| of_places[leader.of_member(policy, number, size).place as usize]).collect()
+            }
+            None => vec![Location::default(); size as usize],
+        }
     }
 }
 
-/// For the calling thread's own member. An initial task has the whole list, and is where its thread already is.
+/// For the calling thread's own member. An initial task outside a league has the whole list, and is where its thread
+/// already is.
 fn placement(member: &Member) -> Placement {
-    if member.team.region().level > 0 {
+    if member.team.region().level > 0 || member.team.region().binding.is_some() {
         return member.local.placement.get();
     }
     Placement { place: Thread::current().place.get().unwrap_or(0), first: 0, len: place_count() }
@@ -98,7 +116,8 @@ pub(crate) fn take_place(thread: &Thread, member: Link<Member>, binding: Binding
         bind(thread, member.local.placement.get().place);
     }
     let shown = Shown { binding, level: region.level, size, parent: region.parent.map(|parent| parent.number) };
-    if settings::get().displays_affinity() && member.local.shown.replace(Some(shown)) != Some(shown) {
+    if settings::get().displays_affinity() && region.level > 0 && member.local.shown.replace(Some(shown)) != Some(shown)
+    {
         display(b"");
     }
 }

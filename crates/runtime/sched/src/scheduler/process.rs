@@ -7,6 +7,8 @@
 use super::task::Event;
 use super::team::{self, Team};
 use super::thread::Thread;
+use crate::league::Surveys;
+use crate::machine::{self, AtomicBool, AtomicU32};
 use crate::settings::{self, DEFAULT_DEVICE, INITIAL_DEVICE};
 use crate::simple_lock::Lock;
 use crate::spin;
@@ -16,7 +18,7 @@ use std::cell::UnsafeCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_void;
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{self, Ordering::Relaxed};
 use sys::cpus;
 use sys::diagnostics::is_failing;
 use sys::sanitizer::{self, Unwatched};
@@ -27,7 +29,7 @@ pub static ATOMIC: CachePadded<Lock> = CachePadded::new(Lock::new());
 /// A copy of `OMP_CANCELLATION`, for the path of every task.
 static CANCELLATION: AtomicBool = AtomicBool::new(false);
 /// Counts the awaited events that have been fulfilled. The creators of their tasks sleep on it.
-pub(super) static FULFILLED: AtomicU32 = AtomicU32::new(0);
+pub(super) static FULFILLED: atomic::AtomicU32 = atomic::AtomicU32::new(0);
 /// What the program has set the number of teams and their thread limit to, or `u32::MAX`.
 pub(crate) static TEAMS_ICVS: [AtomicU32; 2] = [const { AtomicU32::new(u32::MAX) }; 2];
 static EXIT_HANDLER: Once = Once::new();
@@ -46,6 +48,7 @@ pub(crate) struct Globals {
     pub fortran_scalars: BTreeSet<usize>,
     /// Free blocks of pinned memory, by their length. Their pages stay locked until the process ends.
     pub free_pinned: BTreeMap<usize, Vec<usize>>,
+    pub surveys: Surveys,
     /// Its destructor frees a thread's state. Set at the first call, to none if the system has no key left.
     exit_key: Option<Option<libc::pthread_key_t>>,
 }
@@ -108,7 +111,7 @@ pub(crate) fn adopt_thread() -> &'static Thread {
 fn configure() {
     // Worked out here, where no `fork` can find it half done.
     settings::get().initial_icvs();
-    spin::configure(settings::get().spin_count(), cpus::usable_cores());
+    spin::configure(settings::get().spin_count(), machine::usable_cores());
     CANCELLATION.store(settings::get().cancellation(), Relaxed);
 }
 

@@ -14,6 +14,7 @@ pub use icvs::*;
 pub(crate) use places::runs;
 
 use crate::allocator::{self, AllocatorSetting};
+use crate::sync::hierarchy::Location;
 use places::Places;
 use std::sync::OnceLock;
 use sys::env::{parse_bool, parse_keyword};
@@ -86,6 +87,8 @@ struct Derived {
     threads: Vec<u32>,
     bindings: Vec<ProcBind>,
     places: Places,
+    /// Only large teams need them.
+    locations: OnceLock<Vec<Location>>,
     display_affinity: bool,
     max_task_priority: u32,
 }
@@ -155,7 +158,7 @@ impl Settings {
         };
         let display_affinity = self.display_affinity.get_or_hosts(device) == Some(&true);
         let max_task_priority = self.max_task_priority.get_or_hosts(device).copied().unwrap_or(0);
-        Derived { icvs, threads, bindings, places, display_affinity, max_task_priority }
+        Derived { icvs, threads, bindings, places, locations: OnceLock::new(), display_affinity, max_task_priority }
     }
 
     #[inline]
@@ -175,6 +178,10 @@ impl Settings {
     #[inline]
     pub(crate) fn places(&self) -> &Places {
         &self.derived().places
+    }
+
+    pub(crate) fn locations_of_places(&self) -> &[Location] {
+        self.derived().locations.get_or_init(|| places::locations(self.places()))
     }
 
     #[inline]

@@ -1,5 +1,6 @@
-//! Reading `OMP_PLACES` and `GOMP_CPU_AFFINITY`.
+//! Reading `OMP_PLACES` and `GOMP_CPU_AFFINITY`, and finding their places in the machine.
 
+use crate::sync::hierarchy::Location;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use sys::cpus::{self, Cpus, MAX_CPUS};
@@ -58,9 +59,8 @@ impl Machine<'_> {
 
     /// Places that are neighbours in the list are close in the machine.
     fn divide(&self, unit: Unit) -> Vec<Place> {
-        let first_of = |cpu, unit| self.siblings(cpu, unit).first().copied();
         let mut order = self.allowed.to_vec();
-        order.sort_by_cached_key(|&cpu| (first_of(cpu, Unit::Sockets), first_of(cpu, Unit::Cores)));
+        order.sort_by_cached_key(|&cpu| (self.locate(cpu), self.first_sibling(cpu, Unit::Cores)));
         let mut places: Vec<Place> = Vec::new();
         for cpu in order {
             if !places.iter().any(|place| place.contains(&cpu)) {
@@ -68,6 +68,18 @@ impl Machine<'_> {
             }
         }
         places
+    }
+
+    /// Each domain goes by its first processor.
+    fn locate(&self, cpu: u32) -> Location {
+        let [socket, node] = [Unit::Sockets, Unit::NumaDomains].map(|unit| self.first_sibling(cpu, unit));
+        let cache = self.siblings(cpu, Unit::LastLevelCaches);
+        // Caches that are not shared divide nothing.
+        [socket, node, cache.first().copied().filter(|_| cache.len() > 1).unwrap_or(socket)]
+    }
+
+    fn first_sibling(&self, cpu: u32, unit: Unit) -> u32 {
+        self.siblings(cpu, unit).first().copied().unwrap_or(cpu)
     }
 
     /// Where Linux does not say, a processor is taken to share nothing but its memory.
@@ -190,6 +202,12 @@ pub(crate) fn default_places() -> Places {
     parse_places("threads").unwrap_or_default()
 }
 
+/// A place counts as being where its first processor is.
+pub(crate) fn locations(places: &Places) -> Vec<Location> {
+    let machine = Machine::this();
+    places.iter().map(|place| machine.locate(place[0])).collect()
+}
+
 /// The runs of consecutive numbers.
 pub(crate) fn runs(cpus: &[u32]) -> impl Iterator<Item = &[u32]> {
     cpus.chunk_by(|&a, &b| a + 1 == b)
@@ -209,6 +227,26 @@ mod tests {
             std::fs::write(topology.join("core_siblings_list"), ["0-1,4-5\n", "2-3,6-7\n"][cpu % 4 / 2]).unwrap();
         }
         Machine { folder: root.path(), allowed: &[0, 1, 2, 3, 4, 5, 6] }.parse(text)
+    }
+
+    #[test]
+    fn processors_that_share_a_node_or_a_cache_are_neighbours() {
+        let root = tempfile::tempdir().unwrap();
+        for cpu in 0..8 {
+            let (node, cache) = (["0-7:2", "1-7:2"][cpu % 2], format!("{},{}", cpu % 4, cpu % 4 + 4));
+            let files = [
+                ("topology/core_siblings_list", "0-7"),
+                ("node0/cpulist", node),
+                ("cache/index3/shared_cpu_list", &cache),
+            ];
+            for (file, text) in files.map(|(file, text)| (root.path().join(format!("cpu{cpu}/{file}")), text)) {
+                std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+                std::fs::write(file, text).unwrap();
+            }
+        }
+        let machine = Machine { folder: root.path(), allowed: &[0, 1, 2, 3, 4, 5, 6, 7] };
+        assert_eq!(machine.parse("threads").unwrap().concat(), [0, 4, 2, 6, 1, 5, 3, 7]);
+        assert_eq!([machine.locate(6), machine.locate(7)], [[0, 0, 2], [0, 1, 3]]);
     }
 
     #[test]

@@ -3,9 +3,6 @@
 //! A spin lock guards it. That costs the owner one atomic update, as the fence of a Chase-Lev deque would, and lets a
 //! thief do two things that the lock-free deque cannot: look at a task before taking it, which OpenMP's scheduling
 //! constraint needs, and take half the queue at once.
-//!
-//! The lock also stands in for the fences of `parker`: a thread looks into each queue, under its lock, after it has
-//! announced its sleep. So it finds the task, or the pusher locks later and sees the announcement.
 
 use crate::platform::{AtomicBool, AtomicUsize, SpinWait, UnsafeCell, Unwatched};
 use std::collections::VecDeque;
@@ -45,11 +42,13 @@ impl Phase {
 pub struct Contents<T> {
     pub phase: Phase,
     pub items: VecDeque<T>,
+    /// It is on the team's board.
+    pub is_listed: bool,
 }
 
 impl<T> Default for Contents<T> {
     fn default() -> Self {
-        Self { phase: Phase::new(0, 0), items: VecDeque::new() }
+        Self { phase: Phase::new(0, 0), items: VecDeque::new(), is_listed: false }
     }
 }
 
@@ -117,35 +116,6 @@ impl<T> Queue<T> {
         });
         self.locked.store(false, Release);
         result
-    }
-
-    #[inline]
-    pub fn push(&self, phase: Phase, item: T) {
-        self.with(|contents| {
-            contents.phase = phase;
-            contents.items.push_back(item);
-        });
-    }
-
-    /// Takes the newest item, if it is `allowed`.
-    #[inline]
-    pub fn pop_if(&self, allowed: impl FnOnce(&T) -> bool) -> Option<T> {
-        self.with(|contents| contents.items.pop_back_if(|item| allowed(item)))
-    }
-
-    /// Takes the older half of the items, up to `limit`: returns one, and moves the rest to `thief`.
-    pub fn steal_half(&self, phase: Phase, limit: usize, thief: &Self) -> Option<T> {
-        // Only the second lock is tried, so two threads that steal from each other cannot deadlock.
-        thief.with(|own| {
-            self.try_with(|victim| {
-                let count = if victim.phase == phase { victim.items.len().div_ceil(2).min(limit) } else { 0 };
-                let mut stolen = victim.items.drain(..count);
-                let first = stolen.next()?;
-                own.phase = phase;
-                own.items.extend(stolen.rev());
-                Some(first)
-            })
-        })
     }
 
     /// Empties the queue in the child of a `fork`, where a thread that has vanished may have been changing it.

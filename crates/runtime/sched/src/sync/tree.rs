@@ -1,47 +1,50 @@
-//! A combining tree: the counters behind barriers and joins (Yew, Tzeng and Lawrie, 1987).
+//! A combining tree: the counters behind barriers, joins and `single` (Yew, Tzeng and Lawrie, 1987).
 //!
-//! A few parties share each node. The last to arrive at a node carries on upwards and the others wait there, so no
-//! line is written or watched by more than a few threads, and arriving never waits: a thread may run tasks afterwards
+//! Each group of the hierarchy has a node. The last to arrive at a node carries on upwards and the others wait there, so
+//! no line is written or watched by more than a few threads, and arriving never waits: a thread may run tasks afterwards
 //! without holding anybody up. Those at the root watch its count directly, which makes a small team's barrier a single
 //! transfer of one line. Each of them then releases the nodes that it passed.
 //!
-//! Counts only grow, so one episode needs no reset before the next.
+//! Counts only grow, so neither an episode nor a region needs a reset before the next.
 
-use crate::platform::AtomicU32;
+use super::hierarchy::{Child, Hierarchy, Location, Seat};
+use crate::platform::{AtomicU32, AtomicU64, SpinWait, fence_after_update};
 use crossbeam_utils::CachePadded;
-use std::ops::Range;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+pub const LARGEST_RADIX: usize = 16;
+
+#[derive(Default)]
+struct Counters {
+    count: AtomicU32,
+    /// The last ticket that was claimed here. It shares the line, because a claim tends to come right after one barrier
+    /// and before the next, and from the same few threads.
+    claimed: AtomicU64,
+}
 
 #[derive(Default)]
 struct Node {
-    count: AtomicU32,
-    claims: AtomicU32,
-}
-
-#[derive(Clone, Copy)]
-struct Level {
-    first_node: usize,
-    /// How many arrive at this level, at all its nodes together.
+    counters: CachePadded<Counters>,
+    /// For each child, the party that sleeps here on its behalf, plus one. While none does, this line is only read.
+    sleepers: [AtomicU32; LARGEST_RADIX],
+    children: u32,
+    /// What arrivals add to the count in one episode, and what a release adds.
     arrivals: u32,
+    release: u32,
+    above: Option<Seat>,
 }
 
-#[derive(Default)]
 pub struct Tree {
-    root: CachePadded<Node>,
-    root_arrivals: u32,
-    /// The levels below the root, lowest first.
-    levels: Vec<Level>,
-    nodes: Vec<CachePadded<Node>>,
-    radix_bits: u32,
-    /// What a release adds to a node: 1, or 0 if nobody waits below the root.
-    release: u32,
+    seats: Box<[Seat]>,
+    /// The root is the last.
+    nodes: Box<[Node]>,
 }
 
 /// Where a party's climb ended.
 pub struct Stop<'a> {
-    count: &'a AtomicU32,
+    node: &'a Node,
+    seat: Seat,
     target: u32,
-    pub level: usize,
     /// This was the last arrival of the episode.
     pub completed: bool,
 }
@@ -49,95 +52,150 @@ pub struct Stop<'a> {
 impl Stop<'_> {
     #[inline]
     pub fn is_released(&self) -> bool {
-        self.count.load(Acquire).wrapping_sub(self.target) as i32 >= 0
+        self.node.counters.count.load(Acquire).wrapping_sub(self.target) as i32 >= 0
+    }
+
+    /// Asks the releaser to wake `party`, which must then fence and look again.
+    pub fn leave_note(&self, party: u32) {
+        self.node.sleepers[self.seat.index as usize].store(party + 1, Release);
+    }
+}
+
+impl Node {
+    /// Call it right after the update that ends their wait.
+    #[inline]
+    fn wake_sleepers(&self, wake: &impl Fn(u32)) {
+        fence_after_update();
+        for note in self.sleepers[..self.children as usize].iter().filter(|note| note.load(Relaxed) != 0) {
+            note.swap(0, Acquire).checked_sub(1).into_iter().for_each(wake);
+        }
     }
 }
 
 impl Tree {
     /// A tree in which all parties wait, and `release` must be called.
-    pub fn barrier(parties: u32, radix_bits: u32) -> Self {
-        Self { release: 1, ..Self::join(parties, radix_bits) }
+    pub fn barrier(locations: &[Location], radix: usize) -> Self {
+        Self::new(&Hierarchy::new(locations, radix), true)
     }
 
-    /// A tree in which parties only arrive, and somebody else watches `is_complete`.
-    pub fn join(parties: u32, radix_bits: u32) -> Self {
-        let mut tree = Self { root_arrivals: parties, radix_bits, ..Self::default() };
-        while tree.root_arrivals > 1 << radix_bits {
-            tree.levels.push(Level { first_node: tree.nodes.len(), arrivals: tree.root_arrivals });
-            tree.root_arrivals = tree.root_arrivals.div_ceil(1 << radix_bits);
-            tree.nodes.extend((0..tree.root_arrivals).map(|_| CachePadded::default()));
-        }
-        tree
+    /// A tree in which party 0 watches `is_complete`, and the others only arrive.
+    pub fn join(locations: &[Location], radix: usize) -> Self {
+        Self::new(&Hierarchy::new(locations, radix), false)
     }
 
-    /// The node above `party` on `level`, and how many arrive there.
-    fn node(&self, party: u32, level: usize) -> (&AtomicU32, u32) {
-        let Level { first_node, arrivals } = self.levels[level];
-        let index = party >> (self.radix_bits * (level as u32 + 1));
-        let width = (arrivals - (index << self.radix_bits)).min(1 << self.radix_bits);
-        (&self.nodes[first_node + index as usize].count, width)
+    fn new(hierarchy: &Hierarchy, all_wait: bool) -> Self {
+        let groups = (0..=hierarchy.root()).map(|group| hierarchy.group(group));
+        let nodes = groups.map(|group| Node {
+            children: group.children.len() as u32,
+            arrivals: group.children.iter().filter(|&&child| all_wait || child != Child::Member(0)).count() as u32,
+            release: (all_wait && group.above.is_some()).into(),
+            above: group.above,
+            ..Node::default()
+        });
+        Self { seats: hierarchy.seats().into(), nodes: nodes.collect() }
     }
 
-    /// Episodes count from 1.
+    /// Episodes count from 1. A join's tree may be gone as soon as the arrival has been counted.
     #[inline]
     pub fn arrive(&self, party: u32, episode: u32) -> Stop<'_> {
-        for level in 0..self.levels.len() {
-            let (count, width) = self.node(party, level);
-            let target = episode.wrapping_mul(width + self.release);
-            if count.fetch_add(1, AcqRel).wrapping_add(1 + self.release) != target {
-                return Stop { count, target, level, completed: false };
+        let mut seat = self.seats[party as usize];
+        loop {
+            let node = &self.nodes[seat.group as usize];
+            let (target, release, above) =
+                (episode.wrapping_mul(node.arrivals + node.release), node.release, node.above);
+            let is_last = node.counters.count.fetch_add(1, AcqRel).wrapping_add(1 + release) == target;
+            match above {
+                Some(above) if is_last => seat = above,
+                _ => return Stop { node, seat, target, completed: is_last },
             }
         }
-        let stop = self.root_stop(episode);
-        Stop { completed: stop.count.fetch_add(1, AcqRel).wrapping_add(1) == stop.target, ..stop }
-    }
-
-    #[inline]
-    fn root_stop(&self, episode: u32) -> Stop<'_> {
-        let target = episode.wrapping_mul(self.root_arrivals);
-        Stop { count: &self.root.count, target, level: self.levels.len(), completed: false }
     }
 
     #[inline]
     pub fn is_complete(&self, episode: u32) -> bool {
-        self.root_stop(episode).is_released()
+        let root = &self.nodes[self.nodes.len() - 1];
+        root.counters.count.load(Acquire) == episode.wrapping_mul(root.arrivals)
     }
 
-    /// Releases the nodes below `stop`. After each update of a node that ends a wait, including the caller's own
-    /// arrival if it was the last, calls `wake` with the node's level and the parties below it.
+    /// Releases the nodes below `stop`, and calls `wake` with each party that has left a note at one that is now open.
     #[inline]
-    pub fn release(&self, party: u32, stop: &Stop, wake: impl Fn(usize, Range<usize>)) {
+    pub fn release(&self, party: u32, stop: &Stop, wake: impl Fn(u32)) {
         if stop.completed {
-            wake(stop.level, 0..usize::MAX);
+            stop.node.wake_sleepers(&wake);
         }
-        for level in (0..stop.level).rev() {
-            self.node(party, level).0.fetch_add(1, AcqRel);
-            let span = 1usize << (self.radix_bits * (level as u32 + 1));
-            let first = party as usize / span * span;
-            wake(level, first..first + span);
+        let first = self.seats[party as usize].group;
+        if first != stop.seat.group {
+            self.release_from(first, stop.seat.group, &wake);
         }
     }
 
-    /// Of all parties that make their claim number `number` (from 0), exactly one gets it. The counter shares the
-    /// root's line, because a claim tends to come right after one barrier and before the next.
+    /// The highest goes first, since the most wait behind it.
+    fn release_from(&self, group: u32, stop: u32, wake: &impl Fn(u32)) {
+        let node = &self.nodes[group as usize];
+        if let Some(above) = node.above.filter(|above| above.group != stop) {
+            self.release_from(above.group, stop, wake);
+        }
+        node.counters.count.fetch_add(1, AcqRel);
+        node.wake_sleepers(wake);
+    }
+
+    /// Of all parties that claim a ticket, exactly one gets it: the first at each node goes on to the next.
+    ///
+    /// A party claims the tickets of a series in order. Having lost one, it may get ahead of the winner with the next,
+    /// and then waits for it, unless `is_alone` says that nobody else is left.
     #[inline]
-    pub fn claim(&self, number: u32) -> bool {
-        let claims = &self.root.claims;
-        claims.load(Relaxed) == number
-            && claims.compare_exchange(number, number.wrapping_add(1), Relaxed, Relaxed).is_ok()
-    }
-
-    /// Whether an episode or a claim has reached the root.
-    #[inline]
-    pub fn is_used(&self) -> bool {
-        self.root.count.load(Relaxed) | self.root.claims.load(Relaxed) != 0
-    }
-
-    /// Starts again from episode 1. No party may be using the tree.
-    pub fn reset(&self) {
-        for node in self.nodes.iter().chain([&self.root]) {
-            node.count.store(0, Relaxed);
-            node.claims.store(0, Relaxed);
+    pub fn claim(&self, party: u32, ticket: Ticket, is_alone: impl Fn() -> bool) -> bool {
+        let mut seat = Some(self.seats[party as usize]);
+        while let Some(node) = seat.map(|seat| &self.nodes[seat.group as usize]) {
+            let (claimed, mut spin_wait) = (&node.counters.claimed, None);
+            seat = node.above;
+            loop {
+                let last = claimed.load(Relaxed);
+                let next = Ticket(last).next_in(ticket.series());
+                if (ticket.0 as u32).wrapping_sub(next) as i32 > 0 && !is_alone() {
+                    spin_wait.get_or_insert_with(SpinWait::new).pause_or_nap();
+                } else if (ticket.0 as u32).wrapping_sub(next) as i32 >= 0
+                    && claimed.compare_exchange(last, ticket.0, Relaxed, Relaxed).is_ok()
+                {
+                    break;
+                } else {
+                    return false;
+                }
+            }
         }
+        true
+    }
+}
+
+/// A series in the high half, and a number that counts from 1 in the low half. A new series needs no reset.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Ticket(pub u64);
+
+impl Ticket {
+    /// What comes before the first ticket of a series.
+    #[inline]
+    pub fn start(series: u32) -> Self {
+        Self(u64::from(series) << u32::BITS)
+    }
+
+    #[inline]
+    pub fn next(self) -> Self {
+        Self(Self::start(self.series()).0 | u64::from(self.next_in(self.series())))
+    }
+
+    #[inline]
+    fn series(self) -> u32 {
+        (self.0 >> u32::BITS) as u32
+    }
+
+    /// The number that is due in `series`, if this was the last ticket.
+    #[inline]
+    fn next_in(self, series: u32) -> u32 {
+        if self.series() == series { (self.0 as u32).wrapping_add(1) } else { 1 }
+    }
+
+    /// Whether this is `other`, or later in the same series.
+    pub fn has_reached(self, other: Self) -> bool {
+        self.series() == other.series() && (self.0 as u32).wrapping_sub(other.0 as u32) as i32 >= 0
     }
 }

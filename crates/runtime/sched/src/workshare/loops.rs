@@ -1,11 +1,10 @@
 //! Handing out the iterations of a loop.
 
-use crate::dispatch::{Loop, LoopPlan, Method, Slot};
+use crate::dispatch::{Loop, LoopPlan, Method, Turn};
 use crate::scheduler::team::Member;
 use crate::scheduler::thread::Thread;
-use crate::sync::parker::Reason;
 use std::ops::Range;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use sys::sanitizer;
 
 impl Loop {
@@ -38,18 +37,30 @@ impl Member {
             self.pass_turn();
         }
         let part = |index: u64| (index < shares.parts()).then(|| shares.part(index));
+        let count = iterations.count();
+        let guided_end =
+            |start: u64| start + (count - start).div_ceil(threads.into()).max(shares.size()).min(count - start);
         let numbers = match (method, progress.slot.get()) {
             (Method::RoundRobin, _) | (_, None) => {
                 part(progress.next_part.replace(progress.next_part.get().saturating_add(threads.into())))
             }
-            (Method::Counter, Some(slot)) => part(slot.dispenser.next.fetch_add(1, Relaxed)),
+            (Method::Counter, Some(slot)) => part(slot.next.fetch_add(1, Relaxed)),
             (Method::Batches, Some(slot)) => {
-                part(progress.batches.refill(&slot, shares.parts(), self.number, threads)?)
+                part(progress.batches.refill(&slot, shares.parts(), self.number, &self.team.shape().board.hierarchy)?)
             }
-            (Method::Guided, Some(slot)) => guided(&slot, iterations.count(), shares.size(), threads.into()),
+            (Method::Guided, Some(slot)) => {
+                let draw = |start| (start < count).then(|| guided_end(start));
+                slot.next.fetch_update(Relaxed, Relaxed, draw).ok().map(|start| start..guided_end(start))
+            }
         }?;
         if is_ordered {
-            progress.ordered.set(Some((numbers.start, numbers.end)));
+            let station = match method {
+                Method::RoundRobin => self.number.into(),
+                Method::Guided => progress.count_guided_chunks(numbers.start, guided_end) % u64::from(threads),
+                Method::Counter | Method::Batches => shares.part_of(numbers.start) % u64::from(threads),
+            };
+            let (is_first, is_last) = (numbers.start == 0, numbers.end == count);
+            progress.ordered.set(Some(Turn { station: station as u32, is_first, is_last }));
         }
         Some(numbers)
     }
@@ -57,9 +68,11 @@ impl Member {
     #[inline]
     fn await_turn(&self) {
         let progress = &self.local.progress;
-        if let (Some(slot), Some((first, _))) = (progress.slot.get(), progress.ordered.get()) {
-            self.wait_until(Reason::turn(first), || slot.turn.load(Acquire) == first || self.team.is_broken());
-            sanitizer::acquire(&slot.turn);
+        if let (Some(slot), Some(Turn { station, is_first: false, .. })) = (progress.slot.get(), progress.ordered.get())
+        {
+            let station = slot.station(station, self.team.size());
+            self.wait_until(|| station.has_turn() || self.team.is_broken(), || station.leave_note(self.number));
+            sanitizer::acquire(&*slot);
         }
     }
 
@@ -67,19 +80,16 @@ impl Member {
     #[inline]
     fn pass_turn(&self) {
         self.await_turn();
-        let progress = &self.local.progress;
-        if let (Some(slot), Some((_, end))) = (progress.slot.get(), progress.ordered.take()) {
-            sanitizer::release(&slot.turn);
-            slot.turn.swap(end, AcqRel);
-            self.team.wake(|reason| reason == Reason::turn(end));
+        let (progress, threads) = (&self.local.progress, self.team.size());
+        if let (Some(slot), Some(Turn { station, is_last, .. })) = (progress.slot.get(), progress.ordered.take()) {
+            sanitizer::release(&*slot);
+            let next = slot.station(if station + 1 == threads { 0 } else { station + 1 }, threads);
+            slot.station(station, threads).vacate();
+            if !is_last && let Some(sleeper) = next.bring_turn() {
+                self.team.wake(sleeper);
+            }
         }
     }
-}
-
-fn guided(slot: &Slot, count: u64, least: u64, threads: u64) -> Option<Range<u64>> {
-    let end = |start: u64| start + (count - start).div_ceil(threads).max(least).min(count - start);
-    let start = slot.dispenser.next.fetch_update(Relaxed, Relaxed, |start| (start < count).then(|| end(start))).ok()?;
-    Some(start..end(start))
 }
 
 /// Waits until the `ordered` regions of all earlier iterations have run.
@@ -90,7 +100,8 @@ pub fn begin_ordered() {
 /// Ends the calling thread's part in a loop or in sections, without a barrier.
 #[inline]
 pub fn end_loop() {
-    Thread::current().member.get().local.progress.batches.discard();
+    let member = Thread::current().member.get();
+    member.local.progress.batches.discard(member.number, &member.team.shape().board.hierarchy);
 }
 
 /// `depend(source)`. `index(depth)` gives the iteration's number, from 0, in each loop of the nest.

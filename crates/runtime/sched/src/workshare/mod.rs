@@ -11,10 +11,10 @@ use crate::link::Link;
 use crate::scheduler::task::Reductions;
 use crate::scheduler::team;
 use crate::scheduler::thread::Thread;
-use crate::sync::parker::Reason;
+use crate::sync::tree::Ticket;
 use std::ffi::c_void;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use sys::sanitizer;
 
 /// What a construct may need beyond its schedule.
@@ -78,28 +78,33 @@ pub fn end_reductions(was_cancelled: bool) {
 #[inline]
 pub fn claim_single() -> bool {
     let member = Thread::current().member.get();
-    let number = member.local.singles.replace(member.local.singles.get().wrapping_add(1));
-    member.team.size() == 1 || member.team.shape().barrier.claim(number)
+    let (team, ticket) = (member.team, member.local.ticket.get().next());
+    member.local.ticket.set(ticket);
+    team.size() == 1 || team.shape().barrier.claim(member.number, ticket, || team.is_abandoned())
 }
 
-/// For `single copyprivate`: none for the thread that must run it, and for the others what that one publishes.
+/// For `single copyprivate`: none for the thread that must run it, and for the others what that one publishes. A barrier
+/// carries the news, and the one at the construct's end keeps it from being overwritten.
 pub fn claim_single_or_receive() -> Option<*mut c_void> {
-    let thread = Thread::current();
-    let slot = thread.member.get().next_slot();
-    if slot.dispenser.next.fetch_add(1, Relaxed) == 0 {
+    if claim_single() {
         return None;
     }
-    thread.help_team_until(Reason::IDLE, || slot.turn.load(Acquire) != 0);
-    sanitizer::acquire(&slot.turn);
-    Some(!slot.turn.load(Relaxed) as *mut c_void)
+    team::barrier();
+    // In a cancelled region, the barrier has not waited.
+    let member = Thread::current().member.get();
+    let (broadcast, mut spin_wait) = (&member.team.broadcast, member.spin_wait());
+    while !Ticket(broadcast.ticket.load(Acquire)).has_reached(member.local.ticket.get()) {
+        spin_wait.pause_or_nap();
+    }
+    sanitizer::acquire(broadcast);
+    Some(broadcast.data.load(Relaxed))
 }
 
 pub fn publish_single(data: *mut c_void) {
     let member = Thread::current().member.get();
-    if let Some(slot) = member.local.progress.slot.get() {
-        sanitizer::release(&slot.turn);
-        // Inverted, so that even a null pointer differs from a clean slot.
-        slot.turn.swap(!(data as u64), AcqRel);
-        member.team.wake(|reason| reason == Reason::IDLE);
-    }
+    let broadcast = &member.team.broadcast;
+    sanitizer::release(broadcast);
+    broadcast.data.store(data, Relaxed);
+    broadcast.ticket.store(member.local.ticket.get().0, Release);
+    team::barrier();
 }

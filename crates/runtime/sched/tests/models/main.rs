@@ -10,13 +10,17 @@ use loom::thread;
 use platform::{AtomicBool, AtomicU32, fence};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use sync::baton::Station;
+use sync::board::Board;
 use sync::graph::{Edge, Vertex};
+use sync::hierarchy::{Hierarchy, Location};
+use sync::members::MemberSet;
 use sync::mutex;
-use sync::parker::{Parker, Reason, Sleepers};
-use sync::queue::{Phase, Queue};
+use sync::parker::{Errand, Parker, Wants};
+use sync::queue::Queue;
 use sync::span::Span;
 use sync::tally::{CHILD, SUBTREE, Tally};
-use sync::tree::Tree;
+use sync::tree::{Ticket, Tree};
 
 /// Runs `act` on `threads` threads under every schedule with up to `preemptions`, then gives `check` their results.
 /// loom's threads are coroutines, so what they share need not be `Sync`.
@@ -38,78 +42,60 @@ fn model<S: 'static, R: 'static>(
     });
 }
 
-/// Where a team sleeps.
-#[derive(Default)]
-struct Beds {
-    parkers: [Parker; 3],
-    sleepers: Sleepers,
-}
+const ANYWHERE: [Location; 3] = [[0; 3]; 3];
 
-impl Beds {
-    fn wait(&self, number: usize, reason: Reason, mut done: impl FnMut() -> bool) {
-        let mut is_done = done();
-        while !is_done {
-            self.parkers[number].park(reason, &self.sleepers, || {
-                is_done = done();
-                is_done
-            });
-            is_done = is_done || done();
-        }
-    }
-
-    fn wake(&self, numbers: std::ops::Range<usize>, reason: Reason) {
-        if self.sleepers.any() {
-            for parker in &self.parkers[numbers.start..numbers.end.min(3)] {
-                parker.wake_if(&self.sleepers, |sleeps_for| sleeps_for == reason);
-            }
-        }
+/// Sleeps until `done`, as a thread that runs no tasks does.
+fn wait(parker: &Parker, done: impl Fn() -> bool, leave_note: impl Fn()) {
+    while !done() {
+        parker.park(|| {
+            leave_note();
+            fence(SeqCst);
+            done()
+        });
     }
 }
 
 #[test]
-fn a_sleeper_is_woken_and_then_no_longer_counted() {
+fn a_sleeper_is_woken() {
     model(
-        (3, 3),
-        <(Beds, [AtomicBool; 2])>::default,
-        |(beds, events), number| match number {
-            0 => beds.wait(0, Reason::IDLE, || events.iter().all(|event| event.load(Acquire))),
+        (3, 2),
+        <(Parker, [AtomicBool; 2])>::default,
+        |(parker, events), number| match number {
+            0 => wait(parker, || events.iter().all(|event| event.load(Acquire)), || {}),
             _ => {
                 events[number - 1].store(true, Release);
                 fence(SeqCst);
-                beds.wake(0..1, Reason::IDLE);
+                parker.wake();
             }
         },
-        |(beds, _), _| assert!(!beds.sleepers.any()),
+        |(parker, _), _| assert!(!parker.is_waiting()),
     );
 }
 
-type Barrier = (Tree, Beds, [[Cell<bool>; 3]; 2]);
+type Barrier = (Tree, [Parker; 3], [[Cell<bool>; 3]; 2]);
 
 /// Each party writes before each episode, and must see what all have written after it.
-fn meet((tree, beds, written): &Barrier, number: usize, parties: usize) {
+fn meet((tree, parkers, written): &Barrier, number: usize, parties: usize) {
     for (episode, written) in (1..).zip(written) {
         written[number].set(true);
         let stop = tree.arrive(number as u32, episode);
         if !stop.completed {
-            beds.wait(number, Reason::barrier(stop.level), || stop.is_released());
+            wait(&parkers[number], || stop.is_released(), || stop.leave_note(number as u32));
         }
-        tree.release(number as u32, &stop, |level, below| {
-            fence(SeqCst);
-            beds.wake(below, Reason::barrier(level));
-        });
+        tree.release(number as u32, &stop, |sleeper| parkers[sleeper as usize].wake());
         assert!(written[..parties].iter().all(Cell::get));
     }
 }
 
 #[test]
 fn a_flat_barrier_holds_everyone_and_can_be_used_again() {
-    let set_up = || (Tree::barrier(2, 1), Beds::default(), Default::default());
+    let set_up = || (Tree::barrier(&ANYWHERE[..2], 2), Default::default(), Default::default());
     model((2, 3), set_up, |barrier, number| meet(barrier, number, 2), |_, _| {});
 }
 
 #[test]
 fn a_barrier_of_two_levels_holds_everyone_and_can_be_used_again() {
-    let set_up = || (Tree::barrier(3, 1), Beds::default(), Default::default());
+    let set_up = || (Tree::barrier(&ANYWHERE, 2), Default::default(), Default::default());
     model((3, 2), set_up, |barrier, number| meet(barrier, number, 3), |_, _| {});
 }
 
@@ -117,10 +103,10 @@ fn a_barrier_of_two_levels_holds_everyone_and_can_be_used_again() {
 fn one_arrival_completes_a_join_and_sees_what_all_did() {
     model(
         (3, 4),
-        || (Tree::join(3, 1), <[Cell<bool>; 3]>::default()),
+        || (Tree::join(&[[0; 3]; 4], 2), <[Cell<bool>; 3]>::default()),
         |(tree, written), number| {
             written[number].set(true);
-            let completed = tree.arrive(number as u32, 1).completed;
+            let completed = tree.arrive(number as u32 + 1, 1).completed;
             assert!(!tree.is_complete(1) || written.iter().all(Cell::get));
             completed
         },
@@ -132,9 +118,60 @@ fn one_arrival_completes_a_join_and_sees_what_all_did() {
 fn each_single_has_one_winner() {
     model(
         (3, 3),
-        || Tree::barrier(3, 1),
-        |tree, _| [0, 1].map(|number| u32::from(tree.claim(number))),
+        || Tree::barrier(&ANYWHERE, 2),
+        |tree, party| {
+            let first = Ticket::start(7).next();
+            [first, first.next()].map(|ticket| u32::from(tree.claim(party as u32, ticket, || false)))
+        },
         |_, won| assert_eq!([0, 1].map(|number| won.iter().map(|won| won[number]).sum::<u32>()), [1, 1]),
+    );
+}
+
+#[test]
+fn the_turn_goes_round_in_order() {
+    model(
+        (2, 3),
+        <([Station; 2], [Parker; 2], Cell<usize>)>::default,
+        |(stations, parkers, next), number| {
+            for chunk in [number, number + 2] {
+                if chunk > 0 {
+                    wait(
+                        &parkers[number],
+                        || stations[number].has_turn(),
+                        || stations[number].leave_note(number as u32),
+                    );
+                }
+                assert_eq!(next.replace(chunk + 1), chunk);
+                stations[number].vacate();
+                if let Some(sleeper) = stations[1 - number].bring_turn() {
+                    fence(SeqCst);
+                    parkers[sleeper as usize].wake();
+                }
+            }
+        },
+        |(_, _, next), _| assert_eq!(next.get(), 4),
+    );
+}
+
+/// Members 1 and 2 share a group below the root.
+fn two_levels() -> (Hierarchy, MemberSet) {
+    let hierarchy = Hierarchy::new(&ANYWHERE, 2);
+    let set = MemberSet::new(&hierarchy);
+    (hierarchy, set)
+}
+
+#[test]
+fn a_member_can_be_found_for_as_long_as_it_is_in_the_set() {
+    model(
+        (2, 5),
+        two_levels,
+        |(hierarchy, set), number| {
+            let member = number as u32 + 1;
+            set.insert(hierarchy, member);
+            assert!(set.find_near(hierarchy, 0, |found| (found == member).then_some(())).is_some());
+            set.remove(hierarchy, member);
+        },
+        |(_, set), _| assert!(set.is_empty()),
     );
 }
 
@@ -158,48 +195,58 @@ fn a_lock_admits_one_at_a_time() {
 fn each_queued_task_is_taken_once() {
     model(
         (2, 4),
-        <[Queue<u32>; 2]>::default,
-        |queues, number| {
-            let (own, other) = (&queues[number], &queues[1 - number]);
-            (1..=3).filter(|_| number == 0).for_each(|task| own.push(Phase::new(1, 0), task));
-            [other.steal_half(Phase::new(1, 0), 2, own), own.pop_if(|_| true)]
+        Queue::<u32>::default,
+        |queue, number| {
+            (1..=2).filter(|_| number == 0).for_each(|task| queue.with(|contents| contents.items.push_back(task)));
+            [queue.try_with(|contents| contents.items.pop_front()), queue.with(|contents| contents.items.pop_back())]
         },
-        |queues, taken| {
-            let left = queues.iter().flat_map(|queue| queue.with(|contents| contents.items.clone()));
+        |queue, taken| {
+            let left = queue.with(|contents| contents.items.clone());
             let mut all: Vec<_> = taken.into_iter().flatten().flatten().chain(left).collect();
             all.sort_unstable();
-            assert_eq!(all, [1, 2, 3]);
+            assert_eq!(all, [1, 2]);
         },
     );
 }
 
-#[test]
-fn a_thief_from_an_earlier_phase_gets_nothing() {
-    model(
-        (2, 3),
-        <[Queue<u32>; 2]>::default,
-        |[victim, thief], number| match number {
-            0 => victim.push(Phase::new(2, 0), 7),
-            _ => assert_eq!(victim.steal_half(Phase::new(1, 0), 2, thief), None),
-        },
-        |[victim, _], _| assert_eq!(victim.len(), 1),
-    );
-}
-
-#[test]
-fn a_push_needs_no_fence_to_wake_a_thread_that_searched_before_it_slept() {
-    model(
-        (2, 5),
-        <(Queue<u32>, Beds)>::default,
-        |(queue, beds), number| match number {
-            0 => beds.wait(0, Reason::IDLE, || queue.pop_if(|_| true).is_some()),
-            _ => {
-                queue.push(Phase::new(1, 0), 7);
-                beds.wake(0..1, Reason::IDLE);
+/// Member 0 queues two tasks, and the last member must get both, however long it sleeps. The queue may be listed or not
+/// when the second comes.
+fn hand_over_tasks((board, queue, parker): &(Board, Queue<u32>, Parker), number: usize) {
+    let thief = board.hierarchy.seats().len() as u32 - 1;
+    let take = |_| {
+        queue.with(|contents| {
+            let task = contents.items.pop_front();
+            board.note_taken(0, contents);
+            task
+        })
+    };
+    for task in [7, 8] {
+        if number == 0 {
+            queue.with(|contents| {
+                contents.items.push_back(task);
+                board.list(0, contents);
+            });
+            board.call_idle(0, Errand::QueueOf(0), |_| parker);
+            continue;
+        }
+        let mut found = None;
+        while found.is_none() {
+            board.stand_by(thief, parker, Wants::AnyTask);
+            found = board.search(thief, take);
+            if found.is_none() {
+                parker.sleep(None);
             }
-        },
-        |(queue, _), _| assert_eq!(queue.len(), 0),
-    );
+            board.stand_down(thief, parker, Wants::AnyTask);
+        }
+        assert_eq!(found, Some(task));
+    }
+}
+
+#[test]
+fn a_queued_task_and_a_sleeper_find_each_other() {
+    let check = |(board, ..): &(Board, _, _), _| assert!(!board.is_wanted(Wants::AnyTask));
+    model((2, 3), || (Board::new(&[[0; 3]; 2]), Queue::default(), Parker::default()), hand_over_tasks, check);
+    model((2, 2), || (Board::new(&[[0; 3]; 8]), Queue::default(), Parker::default()), hand_over_tasks, check);
 }
 
 #[test]

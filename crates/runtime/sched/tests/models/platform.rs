@@ -30,6 +30,10 @@ impl std::ops::Deref for AtomicU32 {
     }
 }
 
+pub fn fence_after_update() {
+    fence(Ordering::SeqCst);
+}
+
 loom::lazy_static! {
     /// The threads that sleep, each with the address that it waits on.
     static ref SLEEPING: (Mutex<Vec<(usize, loom::thread::ThreadId)>>, Condvar) = Default::default();

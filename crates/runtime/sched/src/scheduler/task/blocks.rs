@@ -1,10 +1,10 @@
 //! Memory for tasks. Each member keeps the blocks that it has used, and other threads hand them back.
 
 use crate::link::Link;
+use crate::machine::AtomicPtr;
 use crossbeam_utils::CachePadded;
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use sys::arch;
 use sys::diagnostics::fatal;

@@ -199,7 +199,7 @@ impl Completer {
             node.tokens.give_up(resume);
             node.complete(|successor| match successor {
                 Some(successor) => resume(successor),
-                None => completer.wake(parent),
+                None => Completer::wake(parent),
             });
         }
         if let Some(node) = task.node.take() {
@@ -209,10 +209,10 @@ impl Completer {
 
     /// Call it right after an atomic update.
     #[inline]
-    fn wake(self, member: Option<Link<Member>>) {
+    fn wake(member: Option<Link<Member>>) {
         arch::fence_after_update();
-        if let Some(member) = member.filter(|_| self.member.team.signals.sleepers.any()) {
-            member.wake_if(|_| true);
+        if let Some(member) = member {
+            member.parker().wake();
         }
     }
 
@@ -277,7 +277,7 @@ impl Completer {
             return false;
         }
         let was_last = tally.subtract_remotely(amount);
-        self.wake(runner);
+        Self::wake(runner);
         was_last
     }
 

@@ -3,9 +3,9 @@
 use super::complete::Completer;
 use super::{Dependences, Flags, NewTask, Runnable, Task};
 use crate::link::Link;
-use crate::platform::futex_wait;
 use crate::scheduler::process::{self, FULFILLED, with_globals};
 use crate::scheduler::thread::Thread;
+use crate::spin;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -93,7 +93,7 @@ pub(super) fn await_event(handle: usize) {
                  fulfilled. If the creator is to fulfil it, let the task be deferred",
             );
         }
-        futex_wait(&FULFILLED, fulfilled, Some(nap));
+        spin::while_asleep(|| _ = sys::futex::PRIVATE.wait(&FULFILLED, fulfilled, Some(nap)));
         nap = (2 * nap).min(Duration::from_millis(50));
     }
     // The last thread to block may have fulfilled it first.

@@ -2,12 +2,13 @@
 
 use super::{Flags, Reductions, Task};
 use crate::link::Link;
+use crate::machine::AtomicBool;
 use crate::scheduler::process::has_cancellation;
 use crate::scheduler::team::{Member, Team};
 use crate::scheduler::thread::Thread;
 use crate::sync::tally::Tally;
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use sys::sanitizer;
 
 /// Lives until its end, which waits for all tasks that can see it.

@@ -30,6 +30,7 @@ pub use last::LastTask;
 
 use crate::Body;
 use crate::link::Link;
+use crate::machine::{AtomicPtr, AtomicU8};
 use crate::scheduler::team::{Eligible, Member};
 use crate::scheduler::thread::Thread;
 use crate::settings::Icvs;
@@ -37,7 +38,6 @@ use crate::sync::tally::Tally;
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicPtr, AtomicU8};
 use sys::sanitizer;
 use table::{Node, Table};
 
@@ -131,6 +131,11 @@ impl Task {
             above = task.parent.get();
         }
         above == Some(ancestor)
+    }
+
+    /// For a queued task, whose ancestors stay as they are.
+    pub fn runners_of_ancestors(&self) -> impl Iterator<Item = Link<Member>> {
+        std::iter::successors(self.parent.get(), |task| task.parent.get()).filter_map(|task| task.runner())
     }
 
     /// In the child of a `fork`, where they will never complete.

@@ -4,6 +4,7 @@ use super::complete::Completer;
 use super::table::{Node, Table};
 use super::{Dependences, Flags, Runnable, Task, detach};
 use crate::link::Link;
+use crate::machine::{AtomicPtr, AtomicU8};
 use crate::scheduler::team::Eligible;
 use crate::scheduler::thread::Thread;
 use crate::sync::tally::{CHILD, SUBTREE, Tally};
@@ -11,7 +12,6 @@ use crate::{Body, Outlined, settings};
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, AtomicU8};
 use sys::{arch, sanitizer};
 
 /// With more unfinished dependent children than this, a task runs some before it makes more.

@@ -1,14 +1,17 @@
 //! One thread's part in a team.
 
 use super::Team;
+use super::shape::Ties;
 use super::worker::Mailbox;
 use crate::dispatch::{LoopPlan, Method, Progress, Slot};
 use crate::link::Link;
+use crate::machine::AtomicU32;
 use crate::scheduler::affinity::{self, Placement};
 use crate::scheduler::task::{Blocks, Runnable, Task};
 use crate::scheduler::thread::Thread;
-use crate::sync::parker::Reason;
+use crate::sync::parker::Parker;
 use crate::sync::queue::{Phase, Queue};
+use crate::sync::tree::Ticket;
 use crossbeam_utils::CachePadded;
 use std::cell::Cell;
 use std::ptr::NonNull;
@@ -39,22 +42,21 @@ pub(crate) struct Member {
     pub number: u32,
     pub(super) mailbox: CachePadded<Mailbox>,
     pub queue: CachePadded<Queue<Runnable>>,
+    /// The member that last stole from the queue, plus one. Only teams of several groups note it.
+    pub(super) thief: CachePadded<AtomicU32>,
     pub blocks: Blocks,
     implicit: Task,
     pub local: CachePadded<Local>,
 }
 
 pub(crate) struct Local {
-    /// The team as it was when the region began, which unlike the team's own list can be read after the join.
-    pub peers: Cell<Link<[Link<Member>]>>,
     pub crowded: Cell<bool>,
     pub phase: Cell<Phase>,
-    pub singles: Cell<u32>,
+    /// That of the last `single` construct.
+    pub ticket: Cell<Ticket>,
     pub queue_limit: Cell<usize>,
     /// The stack pointer at the outermost task that is running where it was created, or 0.
     pub inline_base: Cell<usize>,
-    /// The peer to try first when stealing.
-    pub victim: Cell<usize>,
     pub league: Cell<League>,
     pub placement: Cell<Placement>,
     /// What `OMP_DISPLAY_AFFINITY` last showed for this member.
@@ -64,29 +66,26 @@ pub(crate) struct Local {
 
 impl Member {
     pub(super) fn create(team: Link<Team>, number: u32) -> Link<Self> {
-        let member = Link::leak(Box::new(Self {
+        Link::leak(Box::new(Self {
             team,
             number,
             mailbox: CachePadded::default(),
             queue: CachePadded::default(),
+            thief: CachePadded::default(),
             blocks: Blocks::default(),
             implicit: Task::default(),
             local: CachePadded::new(Local {
-                peers: Cell::new(team.shape().members),
                 crowded: Cell::new(false),
                 phase: Cell::new(Phase::new(0, 0)),
-                singles: Cell::new(0),
+                ticket: Cell::new(Ticket::start(0)),
                 queue_limit: Cell::new(0),
                 inline_base: Cell::new(0),
-                victim: Cell::new(0),
                 league: Cell::default(),
                 placement: Cell::default(),
                 shown: Cell::new(None),
                 progress: Progress::default(),
             }),
-        }));
-        member.implicit.set_runner(Some(member));
-        member
+        }))
     }
 
     #[inline]
@@ -101,7 +100,8 @@ impl Member {
         progress.plan.set(*plan);
         progress.next_part.set(self.number.into());
         progress.ordered.set(None);
-        progress.batches.restart();
+        progress.guided.take();
+        progress.batches.restart(self.number, &self.team.shape().board.hierarchy);
         progress.slot.set(None);
         if plan.method != Method::RoundRobin || plan.is_ordered {
             self.next_slot();
@@ -115,22 +115,25 @@ impl Member {
         slot
     }
 
-    /// Wakes the member's thread if its reason to sleep is `concerned`. The caller has fenced.
     #[inline]
-    pub fn wake_if(&self, concerned: impl FnOnce(Reason) -> bool) -> bool {
-        self.mailbox.parker.wake_if(&self.team.signals.sleepers, concerned)
+    pub fn parker(&self) -> &Parker {
+        &self.mailbox.parker
+    }
+
+    #[inline]
+    pub(super) fn ties(&self) -> &Ties {
+        &self.team.shape().ties[self.number as usize]
     }
 }
 
 impl Thread {
-    /// Becomes `member` at the start of its team's region number `serial`.
+    /// Becomes `member` at the start of its team's region number `serial`, before which the team has passed `barriers`.
     #[inline(always)]
-    pub(super) fn enter_region(&self, member: Link<Member>, serial: u64) {
+    pub(super) fn enter_region(&self, member: Link<Member>, serial: u64, barriers: u32) {
         let (region, shape, local) = (member.team.region(), member.team.shape(), &member.local);
-        local.peers.set(shape.members);
         local.crowded.set(shape.crowded);
-        local.phase.set(Phase::new(serial as u32, 0));
-        local.singles.set(0);
+        local.phase.set(Phase::new(serial as u32, barriers));
+        local.ticket.set(Ticket::start(serial as u32));
         // Outside a parallel region no barrier is sure to come and run a queued task.
         local.queue_limit.set(if region.level == 0 { 0 } else { queue_limit(shape.members.len()) });
         local.league.set(region.league);

@@ -6,6 +6,8 @@
 mod barrier;
 mod member;
 mod parallel;
+mod shape;
+mod steal;
 mod wait;
 mod worker;
 
@@ -13,32 +15,46 @@ pub use barrier::barrier;
 pub use member::League;
 pub(crate) use member::Member;
 pub use parallel::{Parallel, end_parallel};
-pub(crate) use parallel::{abandon_enclosing, begin_initial, run_initial};
-pub(crate) use wait::Eligible;
+pub(crate) use parallel::{abandon_enclosing, begin_initial, begin_league, begin_team_of_league, run_target};
+pub(crate) use steal::Eligible;
 
+use crate::Body;
 use crate::dispatch::{LoopPlan, Slots};
 use crate::link::Link;
+use crate::machine::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use crate::scheduler::affinity::Binding;
 use crate::scheduler::task::{Group, Runnable, Task};
 use crate::scheduler::thread::Thread;
 use crate::settings::Icvs;
 use crate::spin::SpinWait;
-use crate::sync::parker::{Reason, Sleepers};
 use crate::sync::queue::Queue;
-use crate::sync::tree::Tree;
 use crossbeam_utils::CachePadded;
+use shape::{Episodes, Roster, TeamShape};
 use std::cell::{Cell, RefCell, UnsafeCell};
-use std::ptr::NonNull;
+use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use sys::cpus::usable_cores;
 use sys::sanitizer::Unwatched;
+
+/// What a region is, beyond a `parallel` construct or a thread's outermost region.
+#[derive(Clone, Copy, PartialEq, Default)]
+pub(crate) enum Role {
+    #[default]
+    Plain,
+    /// A target region, with its code.
+    Target(Body),
+    /// Its members run the teams of a `teams` construct. The program never sees it.
+    League,
+    TeamOfLeague,
+}
 
 /// What is the same for all members during one parallel region.
 #[derive(Default)]
 pub(crate) struct ParallelRegion {
+    pub role: Role,
     pub level: u32,
     pub active_level: u32,
+    /// Some enclosing team, or league of teams, has several threads.
+    pub is_beside_others: bool,
     /// What the leader was in the enclosing team; none for an initial task.
     pub parent: Option<Link<Member>>,
     /// The team of the initial task, which counts the threads of the contention group.
@@ -62,9 +78,23 @@ impl ParallelRegion {
                 *field = value;
             }
         }
-        let Self { level, active_level, parent, root, icvs, league, binding, group, first_loop } = new;
+        let Self {
+            role,
+            level,
+            active_level,
+            is_beside_others,
+            parent,
+            root,
+            icvs,
+            league,
+            binding,
+            group,
+            first_loop,
+        } = new;
+        set(&mut self.role, role);
         set(&mut self.level, level);
         set(&mut self.active_level, active_level);
+        set(&mut self.is_beside_others, is_beside_others);
         set(&mut self.parent, parent);
         set(&mut self.root, root);
         set(&mut self.icvs, icvs);
@@ -75,24 +105,9 @@ impl ParallelRegion {
     }
 }
 
-/// What depends on the team's size.
-pub(crate) struct TeamShape {
-    pub members: Link<[Link<Member>]>,
-    /// There are more members than cores.
-    pub crowded: bool,
-    /// The number of the last region before the team took this shape.
-    first_serial: u64,
-    pub barrier: Tree,
-    /// Counts the workers only.
-    join: Tree,
-}
-
 /// Words that all members read often, and that change seldom.
 #[derive(Default)]
 pub(crate) struct Signals {
-    pub sleepers: Sleepers,
-    /// A task has been queued in this region, so waiting threads should look for some.
-    pub has_tasks: AtomicBool,
     pub cancelled: AtomicBool,
     /// This is the child of a `fork`, where the other members do not exist.
     abandoned: AtomicBool,
@@ -100,11 +115,22 @@ pub(crate) struct Signals {
     pub cancelled_phase: AtomicU64,
 }
 
+/// What the thread that has run a `single` construct gives the others with `copyprivate`.
+#[derive(Default)]
+pub(crate) struct Broadcast {
+    pub data: AtomicPtr<c_void>,
+    /// The construct's.
+    pub ticket: AtomicU64,
+}
+
 /// What only the leader touches.
 #[derive(Default)]
 struct Lead {
     /// Counts the team's regions.
     serial: Cell<u64>,
+    episodes: Cell<Episodes>,
+    /// A cancellation has left the shape's counters anywhere.
+    is_spoiled: Cell<bool>,
     /// Where the leader returns to; none for a thread's outermost team.
     outer: Cell<Option<(Link<Member>, Link<Task>)>>,
     /// Threads that the region has taken from its contention group's limit.
@@ -113,18 +139,10 @@ struct Lead {
     roster: RefCell<Roster>,
 }
 
-#[derive(Default)]
-struct Roster {
-    members: Vec<Link<Member>>,
-    /// Earlier buffers of `members`, which a worker that is slow to notice the end of a region may still read.
-    outgrown: Vec<Vec<Link<Member>>>,
-    workers: Vec<libc::pthread_t>,
-}
-
 /// Lives until its leader ends or pauses, and is freed only after its workers have ended.
 ///
-/// The leader writes `region` and `shape` between regions. A worker reads them from when it gets its order until it arrives at the
-/// join, and while it runs a task.
+/// The leader writes `region` between regions, and `shape` while the workers rest. A worker reads `region` from when it gets
+/// its order until it arrives at the join, and while it runs a task.
 pub(crate) struct Team {
     region: UnsafeCell<ParallelRegion>,
     shape: UnsafeCell<TeamShape>,
@@ -132,32 +150,12 @@ pub(crate) struct Team {
     /// Tasks with a priority, lowest first. One queue for the team, since their order is the point.
     pub urgent: CachePadded<Queue<Runnable>>,
     pub slots: Slots,
+    pub broadcast: CachePadded<Broadcast>,
     /// Threads of the contention group besides the initial one. Counted only under a thread limit.
     extra_threads: CachePadded<AtomicU32>,
     /// Tasks that a thread from outside the team has yet to complete.
     pub visitors: CachePadded<AtomicU32>,
     lead: CachePadded<Lead>,
-}
-
-impl TeamShape {
-    fn new(members: &[Link<Member>], first_serial: u64) -> Self {
-        let size = members.len() as u32;
-        let crowded = size > 1 && members.len() > usable_cores();
-        // In a crowd few threads run at once, so lines are not fought over, and each level costs a context switch.
-        let radix_bits = if crowded { 4 } else { 2 };
-        Self {
-            // SAFETY: the roster keeps every buffer of members for as long as the team lives.
-            members: unsafe { Link::new(NonNull::from(members)) },
-            crowded,
-            first_serial,
-            barrier: Tree::barrier(size, radix_bits),
-            join: Tree::join(size.saturating_sub(1), radix_bits),
-        }
-    }
-
-    fn join_episode(&self, serial: u64) -> u32 {
-        (serial - self.first_serial) as u32
-    }
 }
 
 impl Team {
@@ -167,48 +165,28 @@ impl Team {
         let _unwatched = Unwatched::begin();
         let team = Link::leak(Box::new(Self {
             region: UnsafeCell::default(),
-            shape: UnsafeCell::new(TeamShape::new(&[], 0)),
+            shape: UnsafeCell::new(TeamShape::new(&[], None)),
             signals: CachePadded::default(),
             urgent: CachePadded::default(),
             slots: Slots::default(),
+            broadcast: CachePadded::default(),
             extra_threads: CachePadded::default(),
             visitors: CachePadded::default(),
             lead: CachePadded::default(),
         }));
-        Self::resize(team, 1);
+        let leader = Member::create(team, 0);
+        leader.implicit_task().set_runner(Some(leader));
+        team.lead.roster.borrow_mut().members.push(leader);
+        // SAFETY: nobody else knows of the team yet.
+        unsafe { *team.shape.get() = TeamShape::new(&[leader], None) };
         team
-    }
-
-    /// Between regions only.
-    #[cold]
-    fn resize(team: Link<Self>, size: usize) {
-        let _unwatched = Unwatched::begin();
-        let roster = &mut *team.lead.roster.borrow_mut();
-        for number in roster.members.len()..size {
-            if number == roster.members.capacity() {
-                let mut larger = Vec::with_capacity(2 * number + 1);
-                larger.extend_from_slice(&roster.members);
-                roster.outgrown.push(std::mem::replace(&mut roster.members, larger));
-            }
-            let member = Member::create(team, number as u32);
-            roster.members.push(member);
-            if number > 0 {
-                roster.workers.push(worker::start(member, size));
-            }
-        }
-        worker::send_to_rest(team.members().get(size..).unwrap_or_default());
-        // SAFETY: between regions only the leader uses the slots and the shape.
-        unsafe {
-            team.slots.resize(size);
-            *team.shape.get() = TeamShape::new(&roster.members[..size], team.lead.serial.get());
-        }
     }
 
     /// # Safety
     /// The team is between regions, and no link to it is used again.
     pub unsafe fn destroy(team: Link<Self>) {
         let roster = team.lead.roster.take();
-        worker::dismiss(&roster.members[1..], &roster.workers);
+        worker::dismiss(&roster.members[1..]);
         let mut spin_wait = SpinWait::new();
         while team.visitors.load(Acquire) != 0 {
             spin_wait.pause_or_nap();
@@ -219,6 +197,14 @@ impl Team {
             roster.members.iter().for_each(|member| member.free());
             team.free();
         }
+        drop(roster);
+    }
+
+    /// For the leader: counts a join that is about to begin.
+    #[inline]
+    fn next_join(&self) -> Episodes {
+        self.lead.episodes.update(|episodes| Episodes { joins: episodes.joins.wrapping_add(1), ..episodes });
+        self.lead.episodes.get()
     }
 
     #[inline]
@@ -229,7 +215,7 @@ impl Team {
 
     #[inline]
     pub fn shape(&self) -> &TeamShape {
-        // SAFETY: it changes only between regions.
+        // SAFETY: it changes only while the workers rest.
         unsafe { &*self.shape.get() }
     }
 
@@ -246,6 +232,11 @@ impl Team {
     #[inline]
     pub fn leader(&self) -> Link<Member> {
         self.members()[0]
+    }
+
+    #[inline]
+    fn has_company(&self) -> bool {
+        self.size() > 1 || self.region().is_beside_others
     }
 
     /// Whether this is the team that a thread has when it is in no region.
@@ -269,18 +260,11 @@ impl Team {
         self.signals.abandoned.load(Relaxed)
     }
 
-    /// Wakes the members that sleep for a reason that is `concerned`. Call it right after an atomic update.
+    /// Wakes a member if it sleeps. Call it right after an atomic update.
     #[inline]
-    pub fn wake(&self, concerned: impl Fn(Reason) -> bool) {
-        self.wake_among(self.members(), concerned);
-    }
-
-    #[inline]
-    fn wake_among(&self, members: &[Link<Member>], concerned: impl Fn(Reason) -> bool) {
+    pub fn wake(&self, number: u32) {
         sys::arch::fence_after_update();
-        if self.signals.sleepers.any() {
-            members.iter().for_each(|member| _ = member.wake_if(&concerned));
-        }
+        self.members()[number as usize].parker().wake();
     }
 }
 
@@ -333,6 +317,11 @@ pub fn level() -> u32 {
 
 pub fn active_level() -> u32 {
     Thread::query(|thread| thread.member.get().team.region().active_level, 0)
+}
+
+/// Whether other threads may be running the same region, as members of an enclosing team or as other teams.
+pub fn has_company() -> bool {
+    Thread::query(|thread| thread.member.get().team.has_company().into(), 0) != 0
 }
 
 /// The calling thread's ancestor at one level of nesting.

@@ -1,16 +1,17 @@
 //! The leader's side of a parallel region.
 
-use super::{Member, ParallelRegion, Team, worker};
+use super::shape::Episodes;
+use super::worker::Mail;
+use super::{League, Member, ParallelRegion, Role, Team, worker};
 use crate::dispatch::{Loop, LoopPlan};
 use crate::link::Link;
+use crate::machine::usable_cores;
 use crate::scheduler::affinity::{Binding, ProcBind};
 use crate::scheduler::task::{Group, Reductions};
 use crate::scheduler::thread::Thread;
 use crate::settings::{Icvs, UNLIMITED};
-use crate::sync::parker::Reason;
 use crate::{Body, settings};
 use std::sync::atomic::Ordering::Relaxed;
-use sys::cpus::usable_cores;
 use sys::sanitizer;
 
 /// A `parallel` construct.
@@ -65,26 +66,24 @@ impl Parallel {
         let is_limited = icvs.thread_limit != UNLIMITED && wanted > 1;
         let size = if is_limited { 1 + root.reserve_threads(wanted - 1, icvs.thread_limit) } else { wanted };
 
-        let team = take_team(thread, size);
-        team.lead.reserved.set(if is_limited { size - 1 } else { 0 });
         let settings = settings::get();
+        let binding = Binding::for_team(settings, &parent, icvs.bind);
+        let team = take_team(thread, size, binding);
+        team.lead.reserved.set(if is_limited { size - 1 } else { 0 });
         let region = ParallelRegion {
+            role: Role::Plain,
             level: outer.level + 1,
             active_level: outer.active_level + u32::from(size > 1),
+            is_beside_others: parent.team.has_company(),
             parent: Some(parent),
             root: Some(root),
             icvs: settings.icvs_at_level(icvs, outer.level + 1),
             league: parent.local.league.get(),
-            binding: Binding::for_team(settings, &parent, icvs.bind),
+            binding,
             group: group(size),
             first_loop: self.first_loop.map(|first| LoopPlan::new(first, &icvs, size)),
         };
-        let serial = team.open(thread, region);
-        if size > 1 {
-            sanitizer::release(team.region());
-            worker::pass_on(&team, 0, serial, self.body);
-        }
-        thread.enter_region(team.leader(), serial);
+        team.begin(thread, region, Some(self.body));
         team
     }
 
@@ -96,11 +95,9 @@ impl Parallel {
 }
 
 #[inline(always)]
-fn take_team(thread: &Thread, size: u32) -> Link<Team> {
+fn take_team(thread: &Thread, size: u32, binding: Option<Binding>) -> Link<Team> {
     let team = if size == 1 { &thread.solo_teams } else { &thread.teams }.pop().unwrap_or_else(Team::create);
-    if team.size() != size {
-        Team::resize(team, size as usize);
-    }
+    Team::take_shape(team, size as usize, binding);
     team
 }
 
@@ -112,14 +109,19 @@ impl Team {
         grant(self.extra_threads.update(Relaxed, Relaxed, |taken| taken + grant(taken)))
     }
 
-    /// Returns the new region's serial number.
+    /// Starts a region, whose `body` the workers run, and makes the calling thread its leader.
     #[inline(always)]
-    fn open(&self, thread: &Thread, region: ParallelRegion) -> u64 {
+    fn begin(&self, thread: &Thread, region: ParallelRegion, body: Option<Body>) {
         // SAFETY: between regions only the leader uses it.
         unsafe { &mut *self.region.get() }.update(region);
         self.lead.outer.set(Some((thread.member.get(), thread.task.get())));
         self.lead.serial.set(self.lead.serial.get() + 1);
-        self.lead.serial.get()
+        let (serial, episodes) = (self.lead.serial.get(), self.next_join());
+        if self.size() > 1 {
+            sanitizer::release(self.region());
+            worker::pass_on(&self.leader(), serial, Mail { body, episodes });
+        }
+        thread.enter_region(self.leader(), serial, episodes.barriers);
     }
 
     /// Undoes what the region did to the team, writing only to lines that it changed.
@@ -130,10 +132,9 @@ impl Team {
         if self.signals.cancelled_phase.load(Relaxed) != 0 {
             self.signals.cancelled_phase.store(0, Relaxed);
         }
-        for flag in [&self.signals.has_tasks, &self.signals.cancelled] {
-            if flag.load(Relaxed) {
-                flag.store(false, Relaxed);
-            }
+        if self.is_cancelled() {
+            self.signals.cancelled.store(false, Relaxed);
+            self.lead.is_spoiled.set(self.size() > 1);
         }
     }
 }
@@ -147,6 +148,7 @@ fn join(thread: &Thread) {
     let team = thread.member.get().team;
     let Some((member, task)) = team.lead.outer.get() else { return };
     thread.finish_implicit_task();
+    team.leader().unlist_queue();
     if team.size() > 1 {
         wait_for_workers(thread, &team);
     }
@@ -159,42 +161,60 @@ fn join(thread: &Thread) {
 
 #[inline(never)]
 fn wait_for_workers(thread: &Thread, team: &Team) {
-    let shape = team.shape();
-    let episode = shape.join_episode(team.lead.serial.get());
-    thread.help_team_until(Reason::IDLE, || shape.join.is_complete(episode) || team.is_abandoned());
-    worker::prefetch_for_next_region(team);
+    let (leader, joins) = (team.leader(), team.lead.episodes.get().joins);
+    thread.help_team_until(|| team.shape().join.is_complete(joins) || team.is_abandoned(), || {});
+    worker::prefetch_followers(&leader);
+    team.lead.episodes.set(Episodes { barriers: leader.local.phase.get().barriers(), joins });
     sanitizer::acquire(&team.lead);
     if let (reserved @ 1.., Some(root)) = (team.lead.reserved.get(), team.region().root) {
         root.extra_threads.fetch_sub(reserved, Relaxed);
     }
-    // The root's count can wrap to zero when others have not, so the leader's own count is asked too.
-    if shape.barrier.is_used() || team.leader().local.phase.get().barriers() != 0 || team.is_cancelled() {
-        shape.barrier.reset();
-    }
-}
-
-#[inline(always)]
-fn initial_region(icvs: Icvs) -> ParallelRegion {
-    ParallelRegion { icvs, ..ParallelRegion::default() }
 }
 
 /// Starts the outermost region of a thread that has just been given its team.
 pub(crate) fn begin_initial(thread: &Thread) {
-    let member = thread.member.get();
-    let serial = member.team.open(thread, initial_region(settings::get().initial_icvs()));
-    member.team.lead.outer.set(None);
-    thread.enter_region(member, serial);
+    let team = thread.member.get().team;
+    team.begin(thread, ParallelRegion { icvs: settings::get().initial_icvs(), ..ParallelRegion::default() }, None);
+    team.lead.outer.set(None);
 }
 
-/// Runs `body` as a new initial task, in a contention group of its own, and waits for its tasks.
+/// Runs a target region as a new initial task, in a contention group of its own, and waits for its tasks.
 #[inline]
-pub(crate) fn run_initial(icvs: Icvs, body: impl FnOnce()) {
+pub(crate) fn run_target(icvs: Icvs, body: Body) {
     let thread = Thread::current();
-    let team = take_team(thread, 1);
-    let serial = team.open(thread, initial_region(icvs));
-    thread.enter_region(team.leader(), serial);
-    body();
+    let is_beside_others = thread.member.get().team.has_company();
+    let region = ParallelRegion { role: Role::Target(body), icvs, is_beside_others, ..ParallelRegion::default() };
+    take_team(thread, 1, None).begin(thread, region, None);
+    let outside = events::Boundary::leave();
+    body.call();
+    drop(outside);
     join(thread);
+}
+
+/// Starts `width - 1` workers on `body`, with `numbers` begun as their loop. The league lasts until `end_parallel`.
+pub(crate) fn begin_league(body: Body, width: u32, numbers: Loop, league: League, icvs: Icvs) {
+    let thread = Thread::current();
+    // Each team gets a part of the places.
+    let binding = (icvs.bind != ProcBind::False).then(|| Binding::within(&thread.member.get(), ProcBind::Spread));
+    let first_loop = Some(LoopPlan::new(numbers, &icvs, width));
+    let region = ParallelRegion { role: Role::League, icvs, league, binding, first_loop, ..ParallelRegion::default() };
+    take_team(thread, width, binding).begin(thread, region, Some(body));
+}
+
+/// For a thread of a league: becomes the initial task of team `number`, until `end_parallel`.
+pub(crate) fn begin_team_of_league(number: u32) {
+    let thread = Thread::current();
+    let member = thread.member.get();
+    let &ParallelRegion { icvs, league, binding, .. } = member.team.region();
+    let region = ParallelRegion {
+        role: Role::TeamOfLeague,
+        is_beside_others: true,
+        icvs,
+        league: League { team: number, ..league },
+        binding: binding.map(|_| Binding::within(&member, ProcBind::Primary)),
+        ..ParallelRegion::default()
+    };
+    take_team(thread, 1, None).begin(thread, region, None);
 }
 
 /// In the child of a `fork`: makes the regions that the thread is in stop expecting other threads and their tasks.
@@ -211,6 +231,7 @@ pub(crate) unsafe fn abandon_enclosing(thread: &Thread) {
             member.local.queue_limit.set(0);
             // SAFETY: the caller's promise.
             [&member.queue, &team.urgent].iter().for_each(|queue| unsafe { queue.forget() });
+            team.shape().board.forget();
             task.forget_children();
         }
         current = if member.number == 0 { team.lead.outer.get() } else { None };

@@ -1,22 +1,24 @@
-//! Waiting, and finding tasks to run meanwhile.
+//! Waiting, and running tasks meanwhile.
+//!
+//! A waiter looks at its neighbours' queues. In a team of several groups it then stands by on the board, where it costs
+//! the others nothing until one of them calls it. A member that was called to a queue, and leaves tasks in it, calls the
+//! next. One that had to search for its task sends two more searching. So work spreads as a tree does, and no call is lost.
 
-use super::{Member, Team};
-use crate::link::Link;
-use crate::scheduler::task::{PendingCompletions, Runnable, Task};
+use super::{Eligible, Member};
+use crate::machine::{fence, ticks};
+use crate::scheduler::task::{PendingCompletions, Runnable};
 use crate::scheduler::thread::Thread;
 use crate::spin::SpinWait;
-use crate::sync::parker::Reason;
-use crate::sync::queue::{Contents, Phase};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use sys::arch::{TICKS_PER_MICROSECOND as MICROSECOND, ticks};
+use crate::sync::parker::Errand;
+use smallvec::SmallVec;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+use sys::arch::TICKS_PER_MICROSECOND as MICROSECOND;
 
-const VICTIMS_PER_LOOK: usize = 4;
-const LARGEST_STEAL: usize = 64;
-/// How far a quick look searches a queue for an eligible task.
-const QUICK_LOOK_DEPTH: usize = 8;
-/// Every so many looks search all queues to the end, since a thread that may spin for ever never gets to the search
-/// that comes before sleep.
-const LOOKS_PER_SEARCH: u32 = 256;
+/// A thread that may spin for ever never gets to the search that comes before sleep, so it searches this often.
+const SEARCH_INTERVAL: u64 = 256 * MICROSECOND;
+/// A large team's waiter that was not called sleeps this long before it searches, since most waits end sooner.
+const NAP: Duration = Duration::from_millis(1);
 /// Each look costs the victim a cache miss, so the gap between looks doubles from the shortest to the longest.
 const SHORTEST_GAP: u64 = MICROSECOND / 16;
 const LONGEST_GAP: u64 = MICROSECOND;
@@ -24,34 +26,12 @@ const LONGEST_GAP: u64 = MICROSECOND;
 const WORTH_STEALING: u64 = MICROSECOND / 2;
 const LONGEST_DELAY: u64 = 32 * MICROSECOND;
 
-/// Which tasks a waiting thread may run.
+/// What a thread waits for.
 #[derive(Clone, Copy)]
-pub(crate) enum Eligible {
-    /// At a barrier.
-    Any,
-    /// OpenMP's scheduling constraint: another task might want a lock that the waiting one holds.
-    DescendantsOf(Link<Task>),
-}
-
-impl Eligible {
-    #[inline]
-    fn allows(self, task: &Task) -> bool {
-        match self {
-            Self::Any => true,
-            Self::DescendantsOf(ancestor) => task.descends_from(ancestor),
-        }
-    }
-
-    /// The first allowed task among the `reach` oldest.
-    fn oldest(self, contents: &mut Contents<Runnable>, reach: usize) -> Option<Runnable> {
-        let index = contents.items.iter().take(reach).position(|task| self.allows(task))?;
-        contents.items.remove(index)
-    }
-
-    fn newest(self, contents: &mut Contents<Runnable>) -> Option<Runnable> {
-        let index = contents.items.iter().rposition(|task| self.allows(task))?;
-        contents.items.remove(index)
-    }
+struct Awaited<'a> {
+    is_done: &'a dyn Fn() -> bool,
+    /// Tells whoever will end the wait that the thread is about to sleep, where that one would not look by itself.
+    leave_note: &'a dyn Fn(),
 }
 
 /// Delays a thread's next attempt to steal when the tasks that it last stole were too short to be worth moving.
@@ -80,20 +60,17 @@ impl StealBackOff {
 }
 
 impl Thread {
-    /// Runs any of the team's tasks until `done`. Whoever makes it true must then wake this thread.
+    /// Runs any of the team's tasks until `done`. Whoever makes it true must then wake this thread, at least if it has
+    /// called `leave_note`.
     #[inline]
-    pub(crate) fn help_team_until(&self, reason: Reason, done: impl Fn() -> bool) {
+    pub(crate) fn help_team_until(&self, done: impl Fn() -> bool, leave_note: impl Fn()) {
         let member = self.member.get();
-        let signals = &member.team.signals;
+        let board = &member.team.shape().board;
         // Most regions have no tasks, and their waits should be as short a loop as can be.
         let mut spin_wait = member.spin_wait();
         while !done() {
-            if signals.has_tasks.load(Relaxed) {
-                return self.help_slowly(Eligible::Any, reason, &done);
-            }
-            if !spin_wait.pause() {
-                member.sleep(reason, &mut || done() || signals.has_tasks.load(Relaxed));
-                spin_wait = member.spin_wait();
+            if board.has_stock() || !spin_wait.pause() {
+                return self.help_slowly(Eligible::Any, Awaited { is_done: &done, leave_note: &leave_note }, spin_wait);
             }
         }
     }
@@ -101,7 +78,7 @@ impl Thread {
     /// Like `help_team_until`, when there are known to be tasks.
     #[inline]
     pub(crate) fn help_team_slowly(&self, done: impl Fn() -> bool) {
-        self.help_slowly(Eligible::Any, Reason::IDLE, &done);
+        self.help_slowly(Eligible::Any, Awaited { is_done: &done, leave_note: &|| {} }, self.member.get().spin_wait());
     }
 
     /// Runs descendants of the current task until `done`, which the completion of one of them must bring about.
@@ -111,22 +88,31 @@ impl Thread {
         while !done() {
             match member.next_own_task(eligible) {
                 Some(task) => self.run(task),
-                None => return self.help_slowly(eligible, Reason::CHILDREN, &done),
+                None => {
+                    return self.help_slowly(
+                        eligible,
+                        Awaited { is_done: &done, leave_note: &|| {} },
+                        member.spin_wait(),
+                    );
+                }
             }
         }
     }
 
     #[inline(never)]
-    fn help_slowly(&self, eligible: Eligible, reason: Reason, done: &dyn Fn() -> bool) {
-        let member = self.member.get();
+    fn help_slowly(&self, eligible: Eligible, awaited: Awaited, spin_wait: SpinWait) {
+        let (member, mut spin_wait) = (self.member.get(), Some(spin_wait));
         let (mut back_off, mut pending) = (StealBackOff::default(), PendingCompletions::default());
-        while !done()
+        while !(awaited.is_done)()
             && !member.team.is_abandoned()
             && let Some(task) = member.next_own_task(eligible).or_else(|| {
                 self.report(&mut pending);
-                member.await_task(eligible, reason, done, &mut back_off)
+                let wait =
+                    TaskWait { member: &member, eligible, awaited, is_standing_by: false, errands: SmallVec::new() };
+                wait.run(spin_wait.take().unwrap_or_else(|| member.spin_wait()), &mut back_off)
             })
         {
+            spin_wait = None;
             self.run_batched(task, &mut pending);
             back_off.tasks_run += 1;
         }
@@ -140,159 +126,147 @@ impl Member {
         SpinWait::in_team(self.local.crowded.get())
     }
 
-    #[cold]
-    #[inline(never)]
-    fn sleep(&self, reason: Reason, happened: &mut dyn FnMut() -> bool) {
-        self.mailbox.parker.park(reason, &self.team.signals.sleepers, happened);
-    }
-
-    /// Waits without running tasks. Whoever makes `done` true must then wake this thread.
+    /// Waits without running tasks. Whoever makes `done` true must then wake this thread, as for `help_team_until`.
     #[inline]
-    pub fn wait_until(&self, reason: Reason, done: impl Fn() -> bool) {
+    pub fn wait_until(&self, done: impl Fn() -> bool, leave_note: impl Fn()) {
         let mut spin_wait = self.spin_wait();
         while !done() {
             if !spin_wait.pause() {
-                self.sleep(reason, &mut &done);
+                self.sleep(Awaited { is_done: &done, leave_note: &leave_note });
             }
         }
-    }
-
-    #[inline]
-    pub fn next_own_task(&self, eligible: Eligible) -> Option<Runnable> {
-        if self.team.urgent.len() != 0
-            && let Some(task) = self.take_urgent(eligible)
-        {
-            return Some(task);
-        }
-        if self.queue.len() == 0 { None } else { self.queue.pop_if(|task| eligible.allows(task)) }
     }
 
     #[cold]
-    fn take_urgent(&self, eligible: Eligible) -> Option<Runnable> {
-        self.team
-            .urgent
-            .with(|urgent| if urgent.phase == self.local.phase.get() { eligible.newest(urgent) } else { None })
+    #[inline(never)]
+    fn sleep(&self, awaited: Awaited) {
+        self.parker().park(|| awaited.is_done_before_sleep());
     }
+}
 
-    /// Waits for a task to run, or returns none when `done`.
-    fn await_task(
-        &self,
-        eligible: Eligible,
-        reason: Reason,
-        done: &dyn Fn() -> bool,
-        back_off: &mut StealBackOff,
-    ) -> Option<Runnable> {
-        let mut spin_wait = self.spin_wait();
-        let (mut next_look, mut gap, mut looks) = (back_off.next_look(), SHORTEST_GAP, 0);
+impl Awaited<'_> {
+    fn is_done_before_sleep(self) -> bool {
+        (self.leave_note)();
+        fence(SeqCst);
+        (self.is_done)()
+    }
+}
+
+/// One wait for a task to run.
+struct TaskWait<'a> {
+    member: &'a Member,
+    eligible: Eligible,
+    awaited: Awaited<'a>,
+    is_standing_by: bool,
+    /// What the member has taken on, and must pass on if it leaves work undone.
+    errands: SmallVec<[Errand; 2]>,
+}
+
+impl TaskWait<'_> {
+    /// Returns none when the awaited has happened.
+    fn run(mut self, mut spin_wait: SpinWait, back_off: &mut StealBackOff) -> Option<Runnable> {
+        let (member, eligible) = (self.member, self.eligible);
+        let board = &member.team.shape().board;
+        let stands_by_early = matches!(eligible, Eligible::Any) && !board.hierarchy.is_flat();
+        let (mut next_look, mut next_search, mut gap, mut looks) = (back_off.next_look(), 0, SHORTEST_GAP, 0);
         let mut found = None;
-        while found.is_none() && !done() {
+        while found.is_none() && !(self.awaited.is_done)() {
             let now = ticks();
+            if self.is_standing_by && !member.parker().is_waiting() {
+                found = self.stand_down().and_then(|errand| self.run_errand(errand));
+                (spin_wait, looks) = (member.spin_wait(), 0);
+                continue;
+            }
             // The second test is for a clock that jumped back when the thread moved to another processor.
             if now >= next_look || next_look - now > LONGEST_DELAY {
-                looks += 1;
-                found = if looks % LOOKS_PER_SEARCH == 0 { self.search(eligible) } else { self.look(eligible) };
+                if looks == 0 || now.abs_diff(next_search) > SEARCH_INTERVAL {
+                    found = if looks == 0 { None } else { self.run_errand(Errand::Anywhere) };
+                    next_search = now;
+                }
+                if found.is_none() && !self.is_standing_by {
+                    found = member.look(eligible, looks);
+                    looks += 1;
+                    if found.is_none() && stands_by_early && looks >= member.looks_per_round() && self.stand_by() {
+                        // Nobody was there to be called when the tasks further off were queued.
+                        found = self.run_errand(Errand::Anywhere);
+                    }
+                }
                 (next_look, gap) = (now + gap, LONGEST_GAP.min(2 * gap));
             }
             if found.is_none() && !spin_wait.pause() {
-                self.sleep(reason, &mut || {
-                    done() || {
-                        found = self.search(eligible);
-                        found.is_some()
-                    }
-                });
-                spin_wait = self.spin_wait();
+                found = self.sleep();
             }
         }
+        self.leave();
         back_off.note_steal();
         found
     }
 
-    /// Tries a few queues, starting where the last steal worked.
-    fn look(&self, eligible: Eligible) -> Option<Runnable> {
-        if let Some(task) = self.next_own_task(eligible) {
-            return Some(task);
-        }
-        let (peers, phase) = (self.local.peers.get(), self.local.phase.get());
-        for _ in 0..peers.len().min(VICTIMS_PER_LOOK) {
-            let index = Some(self.local.victim.get()).filter(|&index| index < peers.len()).unwrap_or(0);
-            if let Some(task) = self.steal_from(&peers[index], phase, eligible) {
-                return Some(task);
-            }
-            self.local.victim.set(index + 1);
-        }
-        None
+    /// Returns whether the member is the only one that stands by.
+    fn stand_by(&mut self) -> bool {
+        let (member, board) = (self.member, &self.member.team.shape().board);
+        !std::mem::replace(&mut self.is_standing_by, true)
+            && board.stand_by(member.number, member.parker(), self.eligible.wants())
     }
 
-    fn steal_from(&self, victim: &Self, phase: Phase, eligible: Eligible) -> Option<Runnable> {
-        if victim.queue.len() == 0 {
+    fn stand_down(&mut self) -> Option<Errand> {
+        let (member, board) = (self.member, &self.member.team.shape().board);
+        self.is_standing_by = false;
+        board.stand_down(member.number, member.parker(), self.eligible.wants())
+    }
+
+    fn run_errand(&mut self, errand: Errand) -> Option<Runnable> {
+        let found = match errand {
+            Errand::QueueOf(owner) => self.member.search_queue_of(owner, self.eligible),
+            Errand::Anywhere => self.member.search(self.eligible),
+        };
+        // Tasks that it could not take are of a phase that the member has yet to enter.
+        if self.is_open(errand) && !self.errands.contains(&errand) {
+            self.errands.push(errand);
+        }
+        found
+    }
+
+    fn is_open(&self, errand: Errand) -> bool {
+        let team = self.member.team;
+        matches!(self.eligible, Eligible::Any)
+            && match errand {
+                Errand::QueueOf(owner) => team.has_tasks_at(owner),
+                Errand::Anywhere => team.shape().board.has_stock(),
+            }
+    }
+
+    #[cold]
+    fn sleep(&mut self) -> Option<Runnable> {
+        let (member, board) = (self.member, &self.member.team.shape().board);
+        let is_first_idle = self.stand_by() && matches!(self.eligible, Eligible::Any);
+        if self.awaited.is_done_before_sleep() {
             return None;
         }
-        if matches!(eligible, Eligible::Any) && !std::ptr::eq(self, victim) {
-            let task = victim.queue.steal_half(phase, LARGEST_STEAL, &self.queue)?;
-            if self.queue.len() != 0 {
-                self.team.announce_task();
+        if board.has_stock() && !board.hierarchy.is_flat() && !is_first_idle {
+            member.parker().sleep(Some(NAP));
+            if !member.parker().is_waiting() {
+                return None;
             }
-            return Some(task);
         }
-        victim
-            .queue
-            .try_with(|queue| if queue.phase == phase { eligible.oldest(queue, QUICK_LOOK_DEPTH) } else { None })
+        let found = self.run_errand(Errand::Anywhere);
+        if found.is_none() {
+            member.parker().sleep(None);
+        }
+        found
     }
 
-    /// Finds an eligible task if there is one anywhere.
-    fn search(&self, eligible: Eligible) -> Option<Runnable> {
-        if !self.team.signals.has_tasks.load(Relaxed) {
-            return None;
+    fn leave(&mut self) {
+        if self.is_standing_by {
+            let errand = self.stand_down();
+            self.errands.extend(errand);
         }
-        let (peers, phase) = (self.local.peers.get(), self.local.phase.get());
-        self.take_urgent(eligible).or_else(|| self.queue.with(|own| eligible.newest(own))).or_else(|| {
-            peers.iter().find_map(|peer| {
-                peer.queue.with(|queue| if queue.phase == phase { eligible.oldest(queue, usize::MAX) } else { None })
-            })
-        })
-    }
-
-    /// Queues a ready task of `phase`. Any thread may call it.
-    #[inline]
-    pub fn enqueue(&self, phase: Phase, task: Runnable) {
-        let team = self.team;
-        if !team.signals.has_tasks.load(Relaxed) {
-            team.signals.has_tasks.swap(true, SeqCst);
-        }
-        if task.priority == 0 {
-            self.queue.push(phase, task);
-        } else {
-            team.enqueue_urgent(phase, task);
-        }
-        team.announce_task();
-    }
-}
-
-impl Team {
-    #[cold]
-    fn enqueue_urgent(&self, phase: Phase, task: Runnable) {
-        self.urgent.with(|urgent| {
-            urgent.phase = phase;
-            let index = urgent.items.partition_point(|other| other.priority <= task.priority);
-            urgent.items.insert(index, task);
-        });
-    }
-
-    /// The caller holds back the end of the region, by a task that has not completed.
-    #[inline]
-    fn announce_task(&self) {
-        if self.signals.sleepers.any() {
-            self.wake_for_task();
-        }
-    }
-
-    /// Wakes one member that can run any task, and all that might be the only ones to want this one.
-    #[cold]
-    fn wake_for_task(&self) {
-        let mut wants_idle = true;
-        for member in self.members() {
-            if !member.wake_if(|reason| reason == Reason::CHILDREN) && wants_idle {
-                wants_idle = !member.wake_if(Reason::runs_any_task);
+        let (team, number) = (self.member.team, self.member.number);
+        for &errand in self.errands.iter().filter(|&&errand| self.is_open(errand)) {
+            fence(SeqCst);
+            match errand {
+                Errand::QueueOf(owner) => team.call_idle_to(owner),
+                Errand::Anywhere => (0..2).for_each(|_| team.call_idle(number, errand)),
             }
         }
     }

@@ -4,148 +4,163 @@
 //! reports to the join tree and goes straight back to its mailbox, so a region costs one line out and one line back.
 //! It still runs the team's tasks from there.
 
+use super::shape::Episodes;
 use super::{Member, Team};
 use crate::link::Link;
+use crate::machine::{self, AtomicU64};
 use crate::scheduler::thread::Thread;
-use crate::sync::parker::{Parker, Reason};
+use crate::sync::parker::Parker;
 use crate::{Body, settings, spin};
 use std::cell::Cell;
-use std::sync::atomic::AtomicU64;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use sys::diagnostics::fatal;
 use sys::{arch, sanitizer};
 
+/// How many threads a new thread starts.
 const FAN_OUT: usize = 4;
 
-/// Orders other than the serial number of a region to run.
+/// Orders other than the serial number of a region to run. A worker that rests leaves the team's shape alone.
 const REST: u64 = 0;
 const EXIT: u64 = u64::MAX;
+
+/// What comes with an order.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Mail {
+    pub body: Option<Body>,
+    /// The barriers before the region, and the number of its join.
+    pub episodes: Episodes,
+}
 
 /// The cache line that a member watches when it has nothing to do.
 #[derive(Default)]
 pub(super) struct Mailbox {
     order: AtomicU64,
-    /// Written before an order to run, which the join acknowledges before the next can come.
-    body: Cell<Option<Body>>,
+    /// Written before an order, which the join acknowledges before the next can come.
+    mail: Cell<Mail>,
     pub parker: Parker,
+    /// Set by whoever started the worker, before its own next join.
+    thread: Cell<libc::pthread_t>,
 }
 
-#[inline]
-fn send(members: &[Link<Member>], order: u64, body: Option<Body>) {
-    prefetch_mailboxes(members);
-    for member in members {
-        if body.is_some() {
-            member.mailbox.body.set(body);
-        }
-        member.mailbox.order.swap(order, AcqRel);
+impl Mailbox {
+    #[inline]
+    fn post(&self, order: u64) {
+        self.order.swap(order, AcqRel);
         arch::fence_after_update();
-        member.wake_if(|_| true);
+        self.parker.wake();
     }
 }
 
+/// Also for the leader at the end of a region, since the next one often follows at once.
 #[inline]
-fn prefetch_mailboxes(members: &[Link<Member>]) {
-    members.iter().for_each(|member| arch::prefetch_for_write(&member.mailbox));
+pub(super) fn prefetch_followers(member: &Member) {
+    member.ties().followers.iter().for_each(|follower| arch::prefetch_for_write(&follower.mailbox));
 }
 
-/// The workers to which member `number` passes the start of a region.
 #[inline]
-fn children(team: &Team, number: u32) -> &[Link<Member>] {
-    let later = team.members().get(number as usize * FAN_OUT + 1..).unwrap_or_default();
-    &later[..later.len().min(FAN_OUT)]
+pub(super) fn pass_on(member: &Member, order: u64, mail: Mail) {
+    prefetch_followers(member);
+    for follower in &member.ties().followers {
+        follower.mailbox.mail.set(mail);
+        follower.mailbox.post(order);
+    }
 }
 
-/// For the leader at the end of a region, since the next one often follows at once.
-#[inline]
-pub(super) fn prefetch_for_next_region(team: &Team) {
-    prefetch_mailboxes(children(team, 0));
+/// For the leader. Returns when no worker uses the team's shape any more.
+pub(super) fn send_to_rest(team: &Team) {
+    let (leader, episodes) = (team.leader(), team.next_join());
+    if team.size() > 1 {
+        pass_on(&leader, REST, Mail { body: None, episodes });
+        leader.wait_until(|| team.shape().join.is_complete(episodes.joins), || {});
+    }
+    team.members().iter().for_each(|member| member.unlist_queue());
 }
 
-/// Starts region number `serial` on the children of member `number`.
-#[inline]
-pub(super) fn pass_on(team: &Team, number: u32, serial: u64, body: Body) {
-    send(children(team, number), serial, Some(body));
-}
-
-/// Tells workers that the team goes on without them.
-pub(super) fn send_to_rest(members: &[Link<Member>]) {
-    send(members, REST, None);
-}
-
-pub(super) fn dismiss(members: &[Link<Member>], workers: &[libc::pthread_t]) {
-    send(members, EXIT, None);
-    for &worker in workers {
+pub(super) fn dismiss(workers: &[Link<Member>]) {
+    workers.iter().for_each(|worker| worker.mailbox.post(EXIT));
+    for worker in workers {
         // SAFETY: each worker is joinable, and is joined once.
-        unsafe { libc::pthread_join(worker, std::ptr::null_mut()) };
+        unsafe { libc::pthread_join(worker.mailbox.thread.get(), std::ptr::null_mut()) };
     }
 }
 
-pub(super) fn start(member: Link<Member>, team_size: usize) -> libc::pthread_t {
+/// Starts the threads of these members. Only new threads start others, so all inherit what the leader has now, such
+/// as its signal mask and its rounding mode.
+pub(super) fn start(team: Link<Team>, numbers: Range<usize>) {
     struct SendMember(Link<Member>);
     // SAFETY: the member is made for the new thread, and outlives it.
     unsafe impl Send for SendMember {}
 
-    // The first worker of a thread's outermost team also counts its leader as awake, which nothing else does.
-    let weight = if member.number == 1 && super::active_level() == 0 { 2 } else { 1 };
-    let sent = SendMember(member);
-    let started = sys::thread::start(c"ferry-worker", settings::get().stack_size(), move || {
-        let sent = sent;
-        spin::set_weight(weight);
-        work(sent.0);
-        spin::set_weight(0);
-    });
-    started.unwrap_or_else(|error| {
-        fatal(format_args!(
-            "cannot start thread {} of a team of {team_size}: {error}; lower OMP_NUM_THREADS or OMP_STACKSIZE",
-            member.number
-        ))
-    })
+    let share = numbers.len().div_ceil(FAN_OUT).max(1);
+    for number in numbers.clone().step_by(share) {
+        let (member, later) = (team.members()[number], number + 1..numbers.end.min(number + share));
+        let sent = SendMember(member);
+        let started = machine::start_thread(c"ferry-worker", settings::get().stack_size(), move || {
+            let sent = sent;
+            start(sent.0.team, later);
+            work(sent.0);
+        });
+        member.mailbox.thread.set(started.unwrap_or_else(|error| {
+            fatal(format_args!(
+                "cannot start thread {number} of a team of {}: {error}; lower OMP_NUM_THREADS or OMP_STACKSIZE",
+                team.size()
+            ))
+        }));
+    }
 }
 
 fn work(member: Link<Member>) {
+    member.implicit_task().set_runner(Some(member));
     let thread = Thread::install(member);
-    let mailbox = &member.mailbox;
+    let (team, mailbox) = (member.team, &member.mailbox);
     let (mut order, is_device) = (REST, settings::get().is_device());
-    while order != EXIT && !member.team.is_abandoned() {
-        let has_mail = || mailbox.order.load(Acquire) != order;
-        if order == REST {
-            member.wait_until(Reason::RESTING, has_mail);
+    while !team.is_abandoned() {
+        let (has_mail, was_resting) = (|| mailbox.order.load(Acquire) != order, order == REST);
+        if was_resting {
+            member.wait_until(has_mail, || {});
         } else {
-            thread.help_team_until(Reason::IDLE, has_mail);
+            thread.help_team_until(has_mail, || {});
         }
         order = mailbox.order.load(Acquire);
-        if order != REST
-            && order != EXIT
-            && let Some(body) = mailbox.body.get()
-        {
-            run_region(thread, member, order, body);
-            // The next order cannot come before the join's cache line has gone to the leader, and the mailbox's back.
-            spin::hold_off(2);
-            // Between two of a device's regions the host process needs these cores, so a waiting worker yields.
-            member.local.crowded.update(|crowded| crowded || is_device);
+        if order == EXIT || team.is_abandoned() {
+            break;
         }
+        let mail = mailbox.mail.get();
+        mail.body.inspect(|body| arch::prefetch(body.data));
+        sanitizer::acquire(team.region());
+        pass_on(&member, order, mail);
+        if member.number == 1 && (was_resting || order == REST) {
+            spin::set_weight(if order == REST { 0 } else { weight(&team) });
+        }
+        if let Some(body) = mail.body {
+            thread.enter_region(member, order, mail.episodes.barriers);
+            body.call();
+            thread.finish_implicit_task();
+            member.unlist_queue();
+        }
+        join(&member, mail.episodes.joins);
+        // The next order cannot come before the join's cache line has gone to the leader, and the mailbox's back.
+        spin::hold_off(2);
+        // Between two of a device's regions the host process needs these cores, so a waiting worker yields.
+        member.local.crowded.update(|crowded| crowded || is_device);
     }
+    spin::set_weight(0);
     // SAFETY: this was the thread's last use of its state.
     unsafe { thread.uninstall() };
 }
 
-#[inline]
-fn run_region(thread: &Thread, member: Link<Member>, serial: u64, body: Body) {
-    arch::prefetch(body.data);
-    let team = member.team;
-    sanitizer::acquire(team.region());
-    pass_on(&team, member.number, serial, body);
-    thread.enter_region(member, serial);
-    body.call();
-    thread.finish_implicit_task();
+/// The first worker counts its whole team as awake while it is, and the leader too unless an enclosing team does.
+fn weight(team: &Team) -> i32 {
+    team.size() as i32 - i32::from(team.region().is_beside_others)
+}
 
-    sanitizer::release(&team.lead);
-    let (shape, leader) = (team.shape(), team.leader());
-    // From here on the leader may reshape the team.
-    if shape.join.arrive(member.number - 1, shape.join_episode(serial)).completed {
+#[inline]
+fn join(member: &Member, episode: u32) {
+    sanitizer::release(&member.team.lead);
+    let leader = member.team.leader();
+    if member.team.shape().join.arrive(member.number, episode).completed {
         arch::fence_after_update();
-        if team.signals.sleepers.any() {
-            leader.wake_if(|_| true);
-        }
+        leader.parker().wake();
     }
 }
