@@ -7,6 +7,7 @@ pub mod graph;
 pub mod hierarchy;
 pub mod members;
 pub mod mutex;
+pub mod offer;
 pub mod parker;
 pub mod queue;
 pub mod span;

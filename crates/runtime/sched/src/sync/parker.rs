@@ -35,11 +35,11 @@ const CALLED: u32 = 8;
 pub struct Parker(AtomicU32);
 
 impl Parker {
-    /// Sleeps until woken, unless `happened` says that there is no need. For a thread that runs no tasks.
-    pub fn park(&self, happened: impl FnOnce() -> bool) {
+    /// Sleeps until woken or for at most `limit`, unless `happened` says that there is no need. For a thread that runs no tasks.
+    pub fn park(&self, limit: Option<Duration>, happened: impl FnOnce() -> bool) {
         self.announce(Wants::Nothing);
         if !happened() {
-            self.sleep(None);
+            self.sleep(limit);
         }
         self.withdraw();
     }

@@ -16,6 +16,7 @@ use sync::graph::{Edge, Vertex};
 use sync::hierarchy::{Hierarchy, Location};
 use sync::members::MemberSet;
 use sync::mutex;
+use sync::offer::Offer;
 use sync::parker::{Errand, Parker, Wants};
 use sync::queue::Queue;
 use sync::span::Span;
@@ -47,7 +48,7 @@ const ANYWHERE: [Location; 3] = [[0; 3]; 3];
 /// Sleeps until `done`, as a thread that runs no tasks does.
 fn wait(parker: &Parker, done: impl Fn() -> bool, leave_note: impl Fn()) {
     while !done() {
-        parker.park(|| {
+        parker.park(None, || {
             leave_note();
             fence(SeqCst);
             done()
@@ -150,6 +151,25 @@ fn the_turn_goes_round_in_order() {
             }
         },
         |(_, _, next), _| assert_eq!(next.get(), 4),
+    );
+}
+
+#[test]
+fn each_member_on_offer_goes_to_the_leader_or_to_its_worker() {
+    let set_up = || {
+        let offer = Offer::default();
+        offer.begin_watch();
+        offer
+    };
+    model(
+        (2, 5),
+        set_up,
+        |offer, number| match number {
+            0 if offer.open(4) => std::iter::from_fn(|| offer.take(4)).collect(),
+            0 => vec![1, 2, 3],
+            _ => offer.end_watch(offer.look(), 4).into_iter().flatten().collect(),
+        },
+        |_, members| assert_eq!(members.concat(), [1, 2, 3]),
     );
 }
 

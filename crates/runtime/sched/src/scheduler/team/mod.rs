@@ -7,6 +7,7 @@ mod barrier;
 mod member;
 mod parallel;
 mod shape;
+mod stand_in;
 mod steal;
 mod wait;
 mod worker;
@@ -25,11 +26,12 @@ use crate::machine::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use crate::scheduler::affinity::Binding;
 use crate::scheduler::task::{Group, Runnable, Task};
 use crate::scheduler::thread::Thread;
-use crate::settings::Icvs;
+use crate::settings::{self, Icvs};
 use crate::spin::SpinWait;
 use crate::sync::queue::Queue;
 use crossbeam_utils::CachePadded;
 use shape::{Episodes, Roster, TeamShape};
+use stand_in::StandIn;
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -126,7 +128,7 @@ pub(crate) struct Broadcast {
 /// What only the leader touches.
 #[derive(Default)]
 struct Lead {
-    /// Counts the team's regions.
+    /// Counts the team's regions and other orders.
     serial: Cell<u64>,
     episodes: Cell<Episodes>,
     /// A cancellation has left the shape's counters anywhere.
@@ -146,6 +148,7 @@ struct Lead {
 pub(crate) struct Team {
     region: UnsafeCell<ParallelRegion>,
     shape: UnsafeCell<TeamShape>,
+    is_on_device: bool,
     pub signals: CachePadded<Signals>,
     /// Tasks with a priority, lowest first. One queue for the team, since their order is the point.
     pub urgent: CachePadded<Queue<Runnable>>,
@@ -156,6 +159,7 @@ pub(crate) struct Team {
     /// Tasks that a thread from outside the team has yet to complete.
     pub visitors: CachePadded<AtomicU32>,
     lead: CachePadded<Lead>,
+    stand_in: CachePadded<StandIn>,
 }
 
 impl Team {
@@ -173,6 +177,8 @@ impl Team {
             extra_threads: CachePadded::default(),
             visitors: CachePadded::default(),
             lead: CachePadded::default(),
+            stand_in: CachePadded::default(),
+            is_on_device: settings::get().is_device(),
         }));
         let leader = Member::create(team, 0);
         leader.implicit_task().set_runner(Some(leader));
@@ -200,11 +206,12 @@ impl Team {
         drop(roster);
     }
 
-    /// For the leader: counts a join that is about to begin.
+    /// For the leader: numbers the next order, and its join.
     #[inline]
-    fn next_join(&self) -> Episodes {
+    fn next_order(&self) -> (u64, Episodes) {
+        self.lead.serial.update(|serial| serial + 1);
         self.lead.episodes.update(|episodes| Episodes { joins: episodes.joins.wrapping_add(1), ..episodes });
-        self.lead.episodes.get()
+        (self.lead.serial.get(), self.lead.episodes.get())
     }
 
     #[inline]

@@ -115,11 +115,18 @@ impl Team {
         // SAFETY: between regions only the leader uses it.
         unsafe { &mut *self.region.get() }.update(region);
         self.lead.outer.set(Some((thread.member.get(), thread.task.get())));
-        self.lead.serial.set(self.lead.serial.get() + 1);
-        let (serial, episodes) = (self.lead.serial.get(), self.next_join());
+        if self.is_on_device {
+            self.consider_standing_in();
+        }
+        let (serial, episodes) = self.next_order();
         if self.size() > 1 {
             sanitizer::release(self.region());
-            worker::pass_on(&self.leader(), serial, Mail { body, episodes });
+            let mail = Mail { body, episodes, is_passed_on: true, asks_for_watch: false };
+            if self.is_on_device {
+                self.start_or_offer(serial, mail)
+            } else {
+                worker::pass_on(&self.leader(), serial, mail)
+            }
         }
         thread.enter_region(self.leader(), serial, episodes.barriers);
     }
@@ -162,6 +169,9 @@ fn join(thread: &Thread) {
 #[inline(never)]
 fn wait_for_workers(thread: &Thread, team: &Team) {
     let (leader, joins) = (team.leader(), team.lead.episodes.get().joins);
+    if team.is_on_device {
+        team.stand_in_for_workers(thread);
+    }
     thread.help_team_until(|| team.shape().join.is_complete(joins) || team.is_abandoned(), || {});
     worker::prefetch_followers(&leader);
     team.lead.episodes.set(Episodes { barriers: leader.local.phase.get().barriers(), joins });

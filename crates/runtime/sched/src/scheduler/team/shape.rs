@@ -96,7 +96,8 @@ impl Team {
     #[cold]
     fn reshape(team: Link<Self>, size: usize, binding: Option<Binding>) {
         let _unwatched = Unwatched::begin();
-        worker::send_to_rest(&team);
+        team.stop_standing_in();
+        worker::send_to_rest(&team, false);
         let roster = &mut *team.lead.roster.borrow_mut();
         let known = roster.members.len();
         roster.members.extend((known..size).map(|number| Member::create(team, number as u32)));

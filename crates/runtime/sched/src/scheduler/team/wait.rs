@@ -140,7 +140,7 @@ impl Member {
     #[cold]
     #[inline(never)]
     fn sleep(&self, awaited: Awaited) {
-        self.parker().park(|| awaited.is_done_before_sleep());
+        self.parker().park(None, || awaited.is_done_before_sleep());
     }
 }
 

@@ -9,6 +9,7 @@ use super::{Member, Team};
 use crate::link::Link;
 use crate::machine::{self, AtomicU64};
 use crate::scheduler::thread::Thread;
+use crate::spin::SpinWait;
 use crate::sync::parker::Parker;
 use crate::{Body, settings, spin};
 use std::cell::Cell;
@@ -20,16 +21,19 @@ use sys::{arch, sanitizer};
 /// How many threads a new thread starts.
 const FAN_OUT: usize = 4;
 
-/// Orders other than the serial number of a region to run. A worker that rests leaves the team's shape alone.
-const REST: u64 = 0;
+/// Other orders have the serial numbers that the team's leader gives them, from 1.
 const EXIT: u64 = u64::MAX;
 
 /// What comes with an order.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Mail {
+    /// Without one, the worker is to rest, which leaves its member and the team's shape alone.
     pub body: Option<Body>,
     /// The barriers before the region, and the number of its join.
     pub episodes: Episodes,
+    pub is_passed_on: bool,
+    /// The first worker is to watch the leader while it rests.
+    pub asks_for_watch: bool,
 }
 
 /// The cache line that a member watches when it has nothing to do.
@@ -39,6 +43,8 @@ pub(super) struct Mailbox {
     /// Written before an order, which the join acknowledges before the next can come.
     mail: Cell<Mail>,
     pub parker: Parker,
+    /// Where the worker sleeps while it rests.
+    pub bed: Parker,
     /// Set by whoever started the worker, before its own next join.
     thread: Cell<libc::pthread_t>,
 }
@@ -49,6 +55,13 @@ impl Mailbox {
         self.order.swap(order, AcqRel);
         arch::fence_after_update();
         self.parker.wake();
+        self.bed.wake();
+    }
+
+    #[inline]
+    pub fn send(&self, order: u64, mail: Mail) {
+        self.mail.set(mail);
+        self.post(order);
     }
 }
 
@@ -61,17 +74,15 @@ pub(super) fn prefetch_followers(member: &Member) {
 #[inline]
 pub(super) fn pass_on(member: &Member, order: u64, mail: Mail) {
     prefetch_followers(member);
-    for follower in &member.ties().followers {
-        follower.mailbox.mail.set(mail);
-        follower.mailbox.post(order);
-    }
+    member.ties().followers.iter().for_each(|follower| follower.mailbox.send(order, mail));
 }
 
 /// For the leader. Returns when no worker uses the team's shape any more.
-pub(super) fn send_to_rest(team: &Team) {
-    let (leader, episodes) = (team.leader(), team.next_join());
+#[cold]
+pub(super) fn send_to_rest(team: &Team, asks_for_watch: bool) {
+    let (leader, (order, episodes)) = (team.leader(), team.next_order());
     if team.size() > 1 {
-        pass_on(&leader, REST, Mail { body: None, episodes });
+        pass_on(&leader, order, Mail { body: None, episodes, is_passed_on: true, asks_for_watch });
         leader.wait_until(|| team.shape().join.is_complete(episodes.joins), || {});
     }
     team.members().iter().for_each(|member| member.unlist_queue());
@@ -114,12 +125,15 @@ fn work(member: Link<Member>) {
     member.implicit_task().set_runner(Some(member));
     let thread = Thread::install(member);
     let (team, mailbox) = (member.team, &member.mailbox);
-    let (mut order, is_device) = (REST, settings::get().is_device());
+    let (mut order, mut is_resting, mut watched_size) = (0, true, None);
     while !team.is_abandoned() {
-        let (has_mail, was_resting) = (|| mailbox.order.load(Acquire) != order, order == REST);
-        if was_resting {
-            member.wait_until(has_mail, || {});
+        let has_mail = || mailbox.order.load(Acquire) != order;
+        if is_resting {
+            watched_size.take().into_iter().for_each(|size| member.watch_leader(size, has_mail));
+            rest(mailbox, team.is_on_device, has_mail);
         } else {
+            // Between two of a device's regions the host process needs these cores, so a waiting worker yields.
+            member.local.crowded.update(|crowded| crowded || team.is_on_device);
             thread.help_team_until(has_mail, || {});
         }
         order = mailbox.order.load(Acquire);
@@ -129,25 +143,31 @@ fn work(member: Link<Member>) {
         let mail = mailbox.mail.get();
         mail.body.inspect(|body| arch::prefetch(body.data));
         sanitizer::acquire(team.region());
-        pass_on(&member, order, mail);
-        if member.number == 1 && (was_resting || order == REST) {
-            spin::set_weight(if order == REST { 0 } else { weight(&team) });
+        if mail.is_passed_on {
+            pass_on(&member, order, mail);
         }
-        if let Some(body) = mail.body {
-            thread.enter_region(member, order, mail.episodes.barriers);
-            body.call();
-            thread.finish_implicit_task();
-            member.unlist_queue();
+        let was_resting = std::mem::replace(&mut is_resting, mail.body.is_none());
+        if member.number == 1 && (was_resting || is_resting) {
+            spin::set_weight(if is_resting { 0 } else { weight(&team) });
+            watched_size = mail.asks_for_watch.then(|| team.size());
         }
-        join(&member, mail.episodes.joins);
+        run_member(thread, member, order, mail);
         // The next order cannot come before the join's cache line has gone to the leader, and the mailbox's back.
         spin::hold_off(2);
-        // Between two of a device's regions the host process needs these cores, so a waiting worker yields.
-        member.local.crowded.update(|crowded| crowded || is_device);
     }
     spin::set_weight(0);
     // SAFETY: this was the thread's last use of its state.
     unsafe { thread.uninstall() };
+}
+
+/// On a device the worker sleeps at once, to leave its core to the host.
+fn rest(mailbox: &Mailbox, is_on_device: bool, has_mail: impl Fn() -> bool) {
+    let mut spin_wait = SpinWait::new();
+    while !has_mail() {
+        if is_on_device || !spin_wait.pause() {
+            mailbox.bed.park(None, &has_mail);
+        }
+    }
 }
 
 /// The first worker counts its whole team as awake while it is, and the leader too unless an enclosing team does.
@@ -155,11 +175,18 @@ fn weight(team: &Team) -> i32 {
     team.size() as i32 - i32::from(team.region().is_beside_others)
 }
 
+/// Carries out an order, and reports to the join.
 #[inline]
-fn join(member: &Member, episode: u32) {
+pub(super) fn run_member(thread: &Thread, member: Link<Member>, order: u64, mail: Mail) {
+    if let Some(body) = mail.body {
+        thread.enter_region(member, order, mail.episodes.barriers);
+        body.call();
+        thread.finish_implicit_task();
+        member.unlist_queue();
+    }
     sanitizer::release(&member.team.lead);
     let leader = member.team.leader();
-    if member.team.shape().join.arrive(member.number, episode).completed {
+    if member.team.shape().join.arrive(member.number, mail.episodes.joins).completed {
         arch::fence_after_update();
         leader.parker().wake();
     }
