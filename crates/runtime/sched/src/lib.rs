@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `workshare`, `league`, `cancel`, `lock`, `memory`, `target` | constructs and routines |
 //! | `icv` | the current task's control variables |
-//! | `scheduler` | threads, teams and tasks, which refer to each other |
+//! | `scheduler`, `survey` | threads, teams and tasks, which refer to each other; what a region's code does |
 //! | `dispatch`, `settings` | how a loop's iterations are handed out; what the environment says |
 //! | `simple_lock`, `sync`, `allocator`, `heap`, `link` | protocols between threads, and memory |
 //! | `platform`, `spin` | waiting |
@@ -29,6 +29,7 @@ mod scheduler;
 pub mod settings;
 mod simple_lock;
 mod spin;
+mod survey;
 mod sync;
 pub mod target;
 pub mod workshare;

@@ -28,6 +28,16 @@ pub fn with_widest_vectors<T>(work: impl FnOnce() -> T) -> T {
     if has_wide_vectors() { unsafe { wide(work) } } else { work() }
 }
 
+/// How the calling thread rounds, flushes and traps, without what it has raised.
+#[inline]
+pub fn control() -> u64 {
+    const RAISED: u32 = 0x3f;
+    let (mut vector, mut legacy) = (0u32, 0u16);
+    // SAFETY: this only writes the two variables.
+    unsafe { asm!("stmxcsr [{}]", "fnstcw [{}]", in(reg) &mut vector, in(reg) &mut legacy, options(nostack)) };
+    u64::from(vector & !RAISED) << u16::BITS | u64::from(legacy)
+}
+
 /// Gives this thread IEEE arithmetic while it lives: a program built with `-ffast-math` or `-ffpe-trap` flushes or
 /// traps on the host, which must not reach device code.
 pub struct IeeeArithmetic(u32);

@@ -1,7 +1,8 @@
 //! Machine instructions, reduced to where control goes and what is read and written.
 
 use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+    CpuidFeature, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
+    OpKind, Register,
 };
 
 /// The general registers come first, in the order of their encoding, then the vector registers.
@@ -72,6 +73,8 @@ pub struct Step {
     pub stack_change: i64,
     /// An atomic update, or a fence.
     pub is_atomic: bool,
+    /// It uses thread-local storage, or state of the processor that threads keep between regions.
+    pub depends_on_thread: bool,
 }
 
 /// Those of `code`, which lies at `start` and begins with an instruction.
@@ -119,8 +122,26 @@ fn step(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> Step
         reads,
         writes,
         stack_change: stack_change.into(),
+        depends_on_thread: depends_on_thread(instruction),
         is_atomic: instruction.has_lock_prefix() || swaps_memory || instruction.mnemonic() == Mnemonic::Mfence,
     }
+}
+
+fn depends_on_thread(instruction: &Instruction) -> bool {
+    use CpuidFeature::*;
+    use Mnemonic::{Fldcw, Fldenv, Fnclex, Fninit, Fnstenv, Fnstsw, Ldmxcsr, Stmxcsr, Vldmxcsr, Vstmxcsr};
+    const STACK_CANARY: u64 = 0x28;
+    let is_canary = instruction.memory_displacement64() == STACK_CANARY
+        && (instruction.memory_base(), instruction.memory_index()) == (Register::None, Register::None);
+    let is_special = |feature: &CpuidFeature| {
+        matches!(feature, CPUID | TSC | RDTSCP | RDPID | RDPMC | FSGSBASE | FXSR | XSAVE | PKU | AMX_TILE)
+    };
+    (matches!(instruction.segment_prefix(), Register::FS | Register::GS) && !is_canary)
+        || instruction.cpuid_features().iter().any(is_special)
+        || matches!(
+            instruction.mnemonic(),
+            Fldcw | Fldenv | Fnclex | Fninit | Fnstenv | Fnstsw | Ldmxcsr | Stmxcsr | Vldmxcsr | Vstmxcsr
+        )
 }
 
 fn outcome(instruction: &Instruction, reads: &[Place]) -> Outcome {

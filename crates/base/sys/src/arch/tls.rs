@@ -1,4 +1,4 @@
-//! One pointer of thread-local storage, reached through a TLS descriptor. Initial-exec storage would make a late
+//! A pointer and a number of thread-local storage, reached through a TLS descriptor. Initial-exec storage would make a late
 //! `dlopen` fail, and `thread_local!` calls into the loader at every use.
 
 use std::arch::{asm, global_asm};
@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicIsize, Ordering};
 
 global_asm!(
     ".pushsection .tbss,\"awT\",@nobits",
-    ".globl ferry_tls; .hidden ferry_tls; .type ferry_tls,@object; .size ferry_tls,8; .balign 8",
-    "ferry_tls: .zero 8",
+    ".globl ferry_tls; .hidden ferry_tls; .type ferry_tls,@object; .size ferry_tls,16; .balign 8",
+    "ferry_tls: .zero 16",
     ".popsection",
 );
 
@@ -54,4 +54,21 @@ pub fn thread_slot() -> *const () {
 pub fn set_thread_slot(value: *const ()) {
     // SAFETY: the offset is that of this thread's slot.
     unsafe { asm!("mov fs:[{}], {}", in(reg) slot_offset(), in(reg) value, options(nostack, preserves_flags)) };
+}
+
+/// The number, if reading it takes no call. It starts as 0.
+#[inline(always)]
+pub fn quick_number() -> Option<u32> {
+    let offset = Some(SHARED_OFFSET.load(Ordering::Relaxed)).filter(|&offset| offset != 0)?;
+    Some(read_slot(offset + size_of::<usize>() as isize).addr() as u32)
+}
+
+/// Does nothing where `quick_number` gives none. That is settled once the thread has set its slot.
+#[inline(always)]
+pub fn set_quick_number(number: u32) {
+    let offset = SHARED_OFFSET.load(Ordering::Relaxed);
+    if offset != 0 {
+        // SAFETY: the number lies after the slot.
+        unsafe { asm!("mov fs:[{} + 8], {:e}", in(reg) offset, in(reg) number, options(nostack, preserves_flags)) };
+    }
 }

@@ -14,6 +14,7 @@ pub(crate) use plan::{LoopPlan, Method};
 pub(crate) use slots::{Extras, Slot, Slots};
 
 use crate::link::Link;
+use crate::sync::baton::Station;
 use std::cell::Cell;
 
 /// A member's own state in its current construct. Constructs of one team do not nest.
@@ -36,9 +37,11 @@ pub(crate) struct Progress {
 /// no two wait at the same.
 #[derive(Clone, Copy)]
 pub(crate) struct Turn {
-    pub station: u32,
-    pub is_first: bool,
-    pub is_last: bool,
+    /// Where the chunk waits and on which lap, unless it is the first or has its turn.
+    pub own: Option<(Link<Station>, u64)>,
+    pub next: Option<(Link<Station>, u64)>,
+    /// No later chunk may come to its station.
+    pub may_be_last_there: bool,
 }
 
 impl Progress {

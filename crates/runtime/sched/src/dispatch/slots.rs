@@ -63,13 +63,17 @@ impl Slot {
             .get_or_init(|| Box::new(Spans { each: each.collect(), holders: MemberSet::new(hierarchy) }))
     }
 
-    /// There is one for each member.
+    /// There is one for each member. It lasts until the team changes shape.
     #[inline]
-    pub fn station(&self, number: u32, team_size: u32) -> &Station {
+    pub fn station(&self, number: u32, team_size: u32) -> Link<Station> {
         let _unwatched = Unwatched::begin();
         let lines = || (0..(team_size as usize).div_ceil(RADIX)).map(|_| CachePadded::default()).collect();
-        // SAFETY: likewise.
-        &unsafe { &*self.stations.get() }.get_or_init(lines)[number as usize / RADIX][number as usize % RADIX]
+        // SAFETY: likewise, and that is after the loop's end.
+        unsafe {
+            Link::new(NonNull::from(
+                &(*self.stations.get()).get_or_init(lines)[number as usize / RADIX][number as usize % RADIX],
+            ))
+        }
     }
 }
 

@@ -3,12 +3,7 @@
 //! Teams that run side by side are a loop over team numbers, which a team of threads shares out. Each runs as an initial
 //! task on one of those threads, with its part of the others for its own parallel regions.
 
-mod code;
 mod plan;
-mod rerun;
-mod survey;
-
-pub(crate) use survey::Surveys;
 
 use crate::dispatch::{Iterations, Loop, Order, Schedule};
 use crate::machine::AtomicU32;
@@ -16,11 +11,11 @@ use crate::scheduler::process::TEAMS_ICVS;
 use crate::scheduler::team::{self, League, Role};
 use crate::scheduler::thread::Thread;
 use crate::settings::UNLIMITED;
+use crate::survey::Survey;
 use crate::{Body, icv, settings, workshare};
 use plan::{Plan, Wish};
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
-use survey::Survey;
 
 /// An ICV of the whole device, which is 0 unless the environment or the program sets it.
 pub struct DeviceIcv {

@@ -1,6 +1,6 @@
 //! Chooses how many teams there are, and how they share the threads.
 
-use super::survey::{Forks, Survey};
+use crate::survey::{Forks, Survey};
 
 /// Teams run side by side only where that keeps this many tenths of the threads busy.
 const LEAST_USE: u64 = 9;

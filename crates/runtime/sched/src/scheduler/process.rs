@@ -7,11 +7,11 @@
 use super::task::Event;
 use super::team::{self, Team};
 use super::thread::Thread;
-use crate::league::Surveys;
 use crate::machine::{self, AtomicBool, AtomicU32};
 use crate::settings::{self, DEFAULT_DEVICE, INITIAL_DEVICE};
 use crate::simple_lock::Lock;
 use crate::spin;
+use crate::survey::Surveys;
 use crate::sync::mutex;
 use crossbeam_utils::CachePadded;
 use std::cell::UnsafeCell;

@@ -16,8 +16,6 @@ use sys::cpus;
 /// Made at a thread's first call, and freed when the thread ends. No other thread touches it.
 #[repr(align(128))]
 pub(crate) struct Thread {
-    /// A copy of the member's number.
-    pub number: Cell<u32>,
     pub member: Cell<Link<Member>>,
     pub task: Cell<Link<Task>>,
     /// Teams with workers, which this thread has led and may lead again.
@@ -38,12 +36,13 @@ impl Thread {
     /// Asks about the calling thread without giving it any state, since allocators and signal handlers ask too.
     #[inline(always)]
     pub fn query(ask: fn(&Self) -> u32, outside_openmp: u32) -> u32 {
-        #[cold]
-        #[inline(never)]
-        fn slowly(ask: fn(&Thread) -> u32, outside_openmp: u32) -> u32 {
-            Thread::existing().map_or(outside_openmp, ask)
-        }
-        Self::at_hand().map_or_else(|| slowly(ask, outside_openmp), ask)
+        Self::at_hand().map_or_else(|| Self::query_slowly(ask, outside_openmp), ask)
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub fn query_slowly(ask: fn(&Self) -> u32, outside_openmp: u32) -> u32 {
+        Self::existing().map_or(outside_openmp, ask)
     }
 
     #[inline(always)]
@@ -67,7 +66,6 @@ impl Thread {
     /// Gives the calling thread its state.
     pub fn install(member: Link<Member>) -> &'static Self {
         let thread = Box::leak(Box::new(Self {
-            number: Cell::new(member.number),
             member: Cell::new(member),
             task: Cell::new(member.implicit_task()),
             teams: Pool::default(),
@@ -85,13 +83,14 @@ impl Thread {
     /// No reference to it is used again.
     pub unsafe fn uninstall(&self) {
         tls::set_thread_slot(ptr::null());
+        tls::set_quick_number(0);
         // SAFETY: `install` leaked this box.
         drop(unsafe { Box::from_raw(ptr::from_ref(self).cast_mut()) });
     }
 
     #[inline]
     pub fn switch_to(&self, member: Link<Member>, task: Link<Task>) {
-        self.number.set(member.number);
+        tls::set_quick_number(member.number);
         self.member.set(member);
         self.task.set(task);
     }

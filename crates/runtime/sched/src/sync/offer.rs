@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 const UNWATCHED: u64 = 0;
 /// Any other value has a count of offers, and how many members are left.
 const MEMBER_BITS: u32 = 16;
+pub const LARGEST_TEAM: u32 = 1 << MEMBER_BITS;
 
 /// What a watcher has seen.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,7 +20,7 @@ impl Sight {
         self.0 != UNWATCHED
     }
 
-    pub fn left(self) -> u32 {
+    fn left(self) -> u32 {
         (self.0 % (1 << MEMBER_BITS)) as u32
     }
 }

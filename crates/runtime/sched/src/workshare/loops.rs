@@ -53,26 +53,32 @@ impl Member {
                 slot.next.fetch_update(Relaxed, Relaxed, draw).ok().map(|start| start..guided_end(start))
             }
         }?;
-        if is_ordered {
-            let station = match method {
-                Method::RoundRobin => self.number.into(),
-                Method::Guided => progress.count_guided_chunks(numbers.start, guided_end) % u64::from(threads),
-                Method::Counter | Method::Batches => shares.part_of(numbers.start) % u64::from(threads),
+        if is_ordered && let Some(slot) = progress.slot.get() {
+            let index = match method {
+                Method::Guided => progress.count_guided_chunks(numbers.start, guided_end),
+                _ => shares.part_of(numbers.start),
             };
-            let (is_first, is_last) = (numbers.start == 0, numbers.end == count);
-            progress.ordered.set(Some(Turn { station: station as u32, is_first, is_last }));
+            let stations = u64::from(threads);
+            let stop = |index: u64| (slot.station((index % stations) as u32, threads), index / stations);
+            progress.ordered.set(Some(Turn {
+                own: (numbers.start != 0).then(|| stop(index)),
+                next: (numbers.end != count).then(|| stop(index + 1)),
+                may_be_last_there: method == Method::Guided || shares.parts() - index <= stations,
+            }));
         }
         Some(numbers)
     }
 
     #[inline]
     fn await_turn(&self) {
-        let progress = &self.local.progress;
-        if let (Some(slot), Some(Turn { station, is_first: false, .. })) = (progress.slot.get(), progress.ordered.get())
-        {
-            let station = slot.station(station, self.team.size());
-            self.wait_until(|| station.has_turn() || self.team.is_broken(), || station.leave_note(self.number));
-            sanitizer::acquire(&*slot);
+        let ordered = &self.local.progress.ordered;
+        if let Some(turn @ Turn { own: Some((station, lap)), .. }) = ordered.get() {
+            self.wait_until(|| station.has_turn(lap) || self.team.is_broken(), || station.leave_note(lap, self.number));
+            sanitizer::acquire(&*station);
+            if turn.may_be_last_there {
+                station.clear();
+            }
+            ordered.set(Some(Turn { own: None, ..turn }));
         }
     }
 
@@ -80,14 +86,9 @@ impl Member {
     #[inline]
     fn pass_turn(&self) {
         self.await_turn();
-        let (progress, threads) = (&self.local.progress, self.team.size());
-        if let (Some(slot), Some(Turn { station, is_last, .. })) = (progress.slot.get(), progress.ordered.take()) {
-            sanitizer::release(&*slot);
-            let next = slot.station(if station + 1 == threads { 0 } else { station + 1 }, threads);
-            slot.station(station, threads).vacate();
-            if !is_last && let Some(sleeper) = next.bring_turn() {
-                self.team.wake(sleeper);
-            }
+        if let Some(Turn { next: Some((station, lap)), .. }) = self.local.progress.ordered.take() {
+            sanitizer::release(&*station);
+            station.bring_turn(lap).into_iter().for_each(|sleeper| self.team.wake(sleeper));
         }
     }
 }

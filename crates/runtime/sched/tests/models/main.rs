@@ -134,17 +134,13 @@ fn the_turn_goes_round_in_order() {
         (2, 3),
         <([Station; 2], [Parker; 2], Cell<usize>)>::default,
         |(stations, parkers, next), number| {
-            for chunk in [number, number + 2] {
+            for (lap, chunk) in (0..).zip([number, number + 2]) {
+                let station = &stations[number];
                 if chunk > 0 {
-                    wait(
-                        &parkers[number],
-                        || stations[number].has_turn(),
-                        || stations[number].leave_note(number as u32),
-                    );
+                    wait(&parkers[number], || station.has_turn(lap), || station.leave_note(lap, number as u32));
                 }
                 assert_eq!(next.replace(chunk + 1), chunk);
-                stations[number].vacate();
-                if let Some(sleeper) = stations[1 - number].bring_turn() {
+                if let Some(sleeper) = stations[1 - number].bring_turn(lap + number as u64) {
                     fence(SeqCst);
                     parkers[sleeper as usize].wake();
                 }

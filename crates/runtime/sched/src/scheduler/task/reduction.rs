@@ -116,6 +116,6 @@ pub fn find_private_copy(address: usize) -> (usize, Option<usize>) {
             "the variable at {address:#x} is in an in_reduction clause, but in no enclosing task reduction"
         ))
     };
-    let copy = set.header().copies.get() + thread.number.get() as usize * set.header().bytes_per_thread + offset;
+    let copy = set.header().copies.get() + thread.member.get().number as usize * set.header().bytes_per_thread + offset;
     (copy, set.variables().iter().find(|variable| variable.offset == offset).map(|variable| variable.original))
 }

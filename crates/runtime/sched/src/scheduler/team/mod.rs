@@ -4,6 +4,7 @@
 //! `threadprivate` data stays where it was. A thread has as many teams as it has led at once.
 
 mod barrier;
+mod ledger;
 mod member;
 mod parallel;
 mod shape;
@@ -26,7 +27,7 @@ use crate::machine::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use crate::scheduler::affinity::Binding;
 use crate::scheduler::task::{Group, Runnable, Task};
 use crate::scheduler::thread::Thread;
-use crate::settings::{self, Icvs};
+use crate::settings::Icvs;
 use crate::spin::SpinWait;
 use crate::sync::queue::Queue;
 use crossbeam_utils::CachePadded;
@@ -148,7 +149,6 @@ struct Lead {
 pub(crate) struct Team {
     region: UnsafeCell<ParallelRegion>,
     shape: UnsafeCell<TeamShape>,
-    is_on_device: bool,
     pub signals: CachePadded<Signals>,
     /// Tasks with a priority, lowest first. One queue for the team, since their order is the point.
     pub urgent: CachePadded<Queue<Runnable>>,
@@ -178,7 +178,6 @@ impl Team {
             visitors: CachePadded::default(),
             lead: CachePadded::default(),
             stand_in: CachePadded::default(),
-            is_on_device: settings::get().is_device(),
         }));
         let leader = Member::create(team, 0);
         leader.implicit_task().set_runner(Some(leader));
@@ -310,7 +309,7 @@ impl Drop for Pool {
 
 #[inline]
 pub fn thread_number() -> u32 {
-    Thread::query(|thread| thread.number.get(), 0)
+    sys::arch::tls::quick_number().unwrap_or_else(|| Thread::query_slowly(|thread| thread.member.get().number, 0))
 }
 
 #[inline]

@@ -115,18 +115,11 @@ impl Team {
         // SAFETY: between regions only the leader uses it.
         unsafe { &mut *self.region.get() }.update(region);
         self.lead.outer.set(Some((thread.member.get(), thread.task.get())));
-        if self.is_on_device {
-            self.consider_standing_in();
-        }
+        let body = body.filter(|_| self.size() > 1).inspect(|&body| self.decide_who_runs(body));
         let (serial, episodes) = self.next_order();
-        if self.size() > 1 {
+        if body.is_some() {
             sanitizer::release(self.region());
-            let mail = Mail { body, episodes, is_passed_on: true, asks_for_watch: false };
-            if self.is_on_device {
-                self.start_or_offer(serial, mail)
-            } else {
-                worker::pass_on(&self.leader(), serial, mail)
-            }
+            self.start_or_offer(serial, Mail { body, episodes, is_passed_on: true, asks_for_watch: false });
         }
         thread.enter_region(self.leader(), serial, episodes.barriers);
     }
@@ -169,10 +162,8 @@ fn join(thread: &Thread) {
 #[inline(never)]
 fn wait_for_workers(thread: &Thread, team: &Team) {
     let (leader, joins) = (team.leader(), team.lead.episodes.get().joins);
-    if team.is_on_device {
-        team.stand_in_for_workers(thread);
-    }
-    thread.help_team_until(|| team.shape().join.is_complete(joins) || team.is_abandoned(), || {});
+    let has_joined = || team.shape().join.is_complete(joins) || team.is_abandoned();
+    team.finish_members(thread, || thread.help_team_until(has_joined, || {}));
     worker::prefetch_followers(&leader);
     team.lead.episodes.set(Episodes { barriers: leader.local.phase.get().barriers(), joins });
     sanitizer::acquire(&team.lead);

@@ -1,33 +1,26 @@
-//! On a device, the leader of a run of very short regions runs all members itself, one after another.
+//! Where changes of thread cost more than a team gains, its leader runs all members itself, one after another.
 //!
-//! The host waits for each kernel on one of the same cores, so waking the team costs changes of thread that take far longer
-//! than such a region. Device code has no `threadprivate` data, and so cannot tell which thread runs a member.
+//! That happens beside other busy processes, with more threads than cores, and on the twin, whose host waits on one of the
+//! same cores. It is done only for code that [cannot tell](Survey::is_portable) which thread runs it.
 //!
 //! The workers rest meanwhile. One of them looks now and then, and starts those whose members are still waiting if a
 //! region turns out long or its members wait for each other.
 
+use super::ledger::Ledger;
 use super::worker::{self, Mail};
 use super::{Member, Team};
+use crate::Body;
 use crate::machine::ticks;
 use crate::scheduler::thread::Thread;
-use crate::sync::offer::Offer;
+use crate::survey::Survey;
+use crate::sync::offer::{LARGEST_TEAM, Offer};
 use std::cell::Cell;
 use std::ops::Range;
 use std::time::Duration;
-use sys::arch::TICKS_PER_MICROSECOND as MICROSECOND;
+use sys::arch::float;
 
-/// About what two changes of thread cost.
-const SHORT: u64 = 3 * MICROSECOND;
-/// What it costs to become a member and to stop.
-const CHANGE_OF_MEMBER: u64 = MICROSECOND / 16;
-/// So many short regions in a row save more than the watcher's delay would cost. Each such delay doubles it.
-const FIRST_STREAK: u32 = 256;
-const LONGEST_STREAK: u32 = 1 << 16;
-const WATCH_INTERVAL: Duration = Duration::from_micros(500);
-/// A member that is still waiting this long after a look is started.
-const PATIENCE: Duration = Duration::from_micros(20);
-/// The watch ends when this many looks have found no new region.
-const IDLE_LOOKS: u32 = 20;
+/// Longer than the leader is usually kept from its core.
+const WATCH_INTERVAL: Duration = Duration::from_millis(8);
 
 #[derive(Default)]
 pub(super) struct StandIn {
@@ -36,21 +29,38 @@ pub(super) struct StandIn {
     order: Cell<(u64, Mail)>,
     /// Only the leader uses the rest.
     is_active: Cell<bool>,
-    began: Cell<u64>,
-    streak: Cell<u32>,
-    needed_streak: Cell<u32>,
+    /// How the workers round, and what they trap.
+    float_control: Cell<u64>,
+    ledger: Ledger,
 }
 
 impl Team {
-    /// Before a region, and after the team has taken its shape.
+    /// Before each region of a team with workers.
     #[inline]
-    pub(super) fn consider_standing_in(&self) {
+    pub(super) fn decide_who_runs(&self, body: Body) {
+        if self.stand_in.is_active.get() || self.stand_in.ledger.favours_standing_in() {
+            self.decide_slowly(body);
+        }
+    }
+
+    #[inline(never)]
+    fn decide_slowly(&self, body: Body) {
         let stand_in = &self.stand_in;
-        if stand_in.streak.get() >= stand_in.needed_streak.get().max(FIRST_STREAK) {
-            stand_in.streak.set(0);
+        let is_possible = self.region().binding.is_none()
+            && self.size() <= LARGEST_TEAM
+            && Survey::of(body.function as usize).is_portable;
+        if is_possible && !stand_in.is_active.replace(true) {
             stand_in.offer.begin_watch();
             worker::send_to_rest(self, true);
-            stand_in.is_active.set(true);
+            stand_in.ledger.open(ticks());
+            let mut controls = self.members()[1..].iter().map(|worker| worker.mailbox.float_control.get());
+            stand_in
+                .float_control
+                .set(controls.find(|&control| control != float::control()).unwrap_or(float::control()));
+        }
+        if !is_possible || stand_in.float_control.get() != float::control() {
+            self.stop_standing_in();
+            stand_in.ledger.note_failure();
         }
     }
 
@@ -62,30 +72,44 @@ impl Team {
             stand_in.order.set((order, mail));
             stand_in.is_active.set(stand_in.offer.open(self.size()));
         }
+        let is_timed = stand_in.is_active.get() || stand_in.ledger.wants_sample(order);
+        stand_in.ledger.begin_region(if is_timed { ticks() } else { 0 });
         if !stand_in.is_active.get() {
             worker::pass_on(&self.leader(), order, mail);
+            if is_timed {
+                stand_in.ledger.begin_own_part(ticks());
+            }
         }
-        stand_in.began.set(ticks());
     }
 
-    /// When the leader has done its own part.
+    /// When the leader has done its own part. `join` waits for the others.
     #[inline]
-    pub(super) fn stand_in_for_workers(&self, thread: &Thread) {
-        let (stand_in, size) = (&self.stand_in, self.size());
-        let took = ticks().wrapping_sub(stand_in.began.get()).min(SHORT);
-        let is_short = (took + CHANGE_OF_MEMBER) * u64::from(size - 1) < SHORT && self.region().binding.is_none();
-        if !stand_in.is_active.get() {
-            return stand_in.streak.update(|streak| if is_short { streak + 1 } else { 0 });
+    pub(super) fn finish_members(&self, thread: &Thread, join: impl FnOnce()) {
+        let ledger = &self.stand_in.ledger;
+        if self.stand_in.is_active.get() {
+            self.stand_in_for_workers(thread);
+            return join();
         }
-        let ((order, mail), leader) = (stand_in.order.get(), self.leader());
-        while is_short && let Some(number) = stand_in.offer.take(size) {
+        let own_end = ledger.is_timing().then(ticks);
+        join();
+        if let Some(own_end) = own_end {
+            ledger.note_region_with_workers(own_end, ticks(), self.size());
+        }
+    }
+
+    #[inline(never)]
+    fn stand_in_for_workers(&self, thread: &Thread) {
+        let (stand_in, size, leader) = (&self.stand_in, self.size(), self.leader());
+        let (order, mail) = stand_in.order.get();
+        let is_affordable = stand_in.ledger.can_afford_members(ticks(), size);
+        while is_affordable && let Some(number) = stand_in.offer.take(size) {
             worker::run_member(thread, self.members()[number as usize], order, mail);
         }
         thread.switch_to(leader, leader.implicit_task());
-        if !stand_in.offer.look().is_watched() {
-            stand_in.needed_streak.update(|streak| (2 * streak.max(FIRST_STREAK)).min(LONGEST_STREAK));
-            stand_in.is_active.set(false);
-        } else if !is_short {
+        if !is_affordable || !stand_in.offer.look().is_watched() {
+            self.stop_standing_in();
+            stand_in.ledger.note_failure();
+        } else if !stand_in.ledger.note_region_alone(ticks()) {
             self.stop_standing_in();
         }
     }
@@ -93,7 +117,7 @@ impl Team {
     /// For the leader. Members that are still on offer go to their workers.
     pub(super) fn stop_standing_in(&self) {
         let stand_in = &self.stand_in;
-        stand_in.streak.set(0);
+        stand_in.ledger.restart();
         if stand_in.is_active.replace(false)
             && let Some(left) = stand_in.offer.end_watch(stand_in.offer.look(), self.size())
         {
@@ -110,21 +134,18 @@ impl Team {
 }
 
 impl Member {
-    /// For a resting worker of a team of `size`. Returns when it `has_mail`, or when the watch has ended.
+    /// For a resting worker of a team of `size`. Returns when it `has_mail`, or when the leader has made no progress.
     pub(super) fn watch_leader(&self, size: u32, has_mail: impl Fn() -> bool) {
-        let (offer, mut idle_looks) = (&self.team.stand_in.offer, 0);
+        let offer = &self.team.stand_in.offer;
         let mut seen = offer.look();
         while seen.is_watched() && !has_mail() {
-            let is_open = seen.left() > 0;
-            self.mailbox.bed.park(Some(if is_open { PATIENCE } else { WATCH_INTERVAL }), &has_mail);
-            let before = std::mem::replace(&mut seen, offer.look());
-            idle_looks = if seen == before { idle_looks + 1 } else { 0 };
-            if seen == before
-                && (is_open || idle_looks > IDLE_LOOKS)
+            self.mailbox.bed.park(Some(WATCH_INTERVAL), &has_mail);
+            if !has_mail()
                 && let Some(left) = offer.end_watch(seen, size)
             {
                 return self.team.start_directly(left);
             }
+            seen = offer.look();
         }
     }
 }

@@ -45,6 +45,8 @@ pub(super) struct Mailbox {
     pub parker: Parker,
     /// Where the worker sleeps while it rests.
     pub bed: Parker,
+    /// The worker's, when it last went to rest.
+    pub float_control: Cell<u64>,
     /// Set by whoever started the worker, before its own next join.
     thread: Cell<libc::pthread_t>,
 }
@@ -125,15 +127,16 @@ fn work(member: Link<Member>) {
     member.implicit_task().set_runner(Some(member));
     let thread = Thread::install(member);
     let (team, mailbox) = (member.team, &member.mailbox);
-    let (mut order, mut is_resting, mut watched_size) = (0, true, None);
+    let (mut order, mut is_resting, mut is_spared, mut watched_size) = (0, true, false, None);
+    let is_on_device = settings::get().is_device();
     while !team.is_abandoned() {
         let has_mail = || mailbox.order.load(Acquire) != order;
         if is_resting {
             watched_size.take().into_iter().for_each(|size| member.watch_leader(size, has_mail));
-            rest(mailbox, team.is_on_device, has_mail);
+            rest(mailbox, is_spared, has_mail);
         } else {
             // Between two of a device's regions the host process needs these cores, so a waiting worker yields.
-            member.local.crowded.update(|crowded| crowded || team.is_on_device);
+            member.local.crowded.update(|crowded| crowded || is_on_device);
             thread.help_team_until(has_mail, || {});
         }
         order = mailbox.order.load(Acquire);
@@ -147,6 +150,10 @@ fn work(member: Link<Member>) {
             pass_on(&member, order, mail);
         }
         let was_resting = std::mem::replace(&mut is_resting, mail.body.is_none());
+        if is_resting {
+            mailbox.float_control.set(arch::float::control());
+            is_spared = mail.asks_for_watch || is_on_device;
+        }
         if member.number == 1 && (was_resting || is_resting) {
             spin::set_weight(if is_resting { 0 } else { weight(&team) });
             watched_size = mail.asks_for_watch.then(|| team.size());
@@ -160,11 +167,11 @@ fn work(member: Link<Member>) {
     unsafe { thread.uninstall() };
 }
 
-/// On a device the worker sleeps at once, to leave its core to the host.
-fn rest(mailbox: &Mailbox, is_on_device: bool, has_mail: impl Fn() -> bool) {
+/// A worker that is `spared` sleeps at once, since somebody else needs its core.
+fn rest(mailbox: &Mailbox, is_spared: bool, has_mail: impl Fn() -> bool) {
     let mut spin_wait = SpinWait::new();
     while !has_mail() {
-        if is_on_device || !spin_wait.pause() {
+        if is_spared || !spin_wait.pause() {
             mailbox.bed.park(None, &has_mail);
         }
     }

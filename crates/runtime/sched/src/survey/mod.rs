@@ -1,8 +1,10 @@
-//! What a `teams` region and the functions that it calls ask of the runtime, read from their machine code.
+//! What a region and the functions that it calls do, read from their machine code.
 
-use super::code::{Callee, Code, Graph};
-use super::rerun;
+mod code;
+mod rerun;
+
 use crate::scheduler::process::with_globals;
+use code::{Callee, Code, Graph};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 use sys::arch::steps::{ARGUMENTS, Address, Flow, Outcome, Place, STACK_POINTER, Step, Target};
@@ -12,11 +14,24 @@ use sys::sanitizer::Unwatched;
 /// Bounds the time that a region's first run loses. What lies beyond counts as unknown code.
 const MOST_STEPS: usize = 50_000;
 
-/// The beginnings of the names of imports through which teams cannot synchronise.
-const PLAIN_IMPORTS: &str = "omp_get_ omp_is_ omp_in_ GOMP_teams4 GOMP_parallel GOMP_loop_ GOMP_barrier GOMP_single_ \
-    _gfortran_ __stack_chk_fail __assert_fail abort printf __printf_chk puts malloc calloc realloc free mem \
-    sqrt cbrt hypot exp log pow __powi sin cos tan asin acos atan erf tgamma lgamma fabs fma fmin fmod floor ceil \
-    round lround trunc rint cabs cexp csqrt __muldc3 __mulsc3 __divdc3 __divsc3 _ZGV";
+/// The beginnings of the names of imports that only compute, or stop the program.
+const COMPUTING: &str = "__stack_chk_fail __assert_fail abort _gfortran_runtime_error _gfortran_pow_ memcpy memmove memset \
+    memcmp sqrt cbrt hypot exp log1 log2 pow __powi sincos sinh cosh tanh asin acos atan tgamma fabs fmax fmin fmod floor \
+    ceil round lround cabs cexp csqrt __muldc3 __mulsc3 __divdc3 __divsc3 _ZGV";
+/// The same, by their whole names.
+const COMPUTING_EXACTLY: &str =
+    "log logf sin sinf cos cosf tan tanf erf erff erfc erfcf fma fmaf trunc truncf rint rintf";
+/// The beginnings of others through which teams cannot synchronise.
+const NOT_SYNCHRONISING: &str = "omp_get_ omp_is_ omp_in_ GOMP_teams4 GOMP_parallel GOMP_loop_ GOMP_barrier GOMP_single_ \
+    _gfortran_ printf __printf_chk puts malloc calloc realloc free";
+/// The beginnings of others that answer for a member whichever thread runs it, and wait for no other member.
+const PER_MEMBER: &str = "omp_get_thread_num omp_get_num_threads omp_get_team_num omp_get_num_teams GOMP_teams4 \
+    GOMP_atomic_ GOMP_critical_ GOMP_loop_end_nowait GOMP_loop_nonmonotonic_ GOMP_loop_maybe_nonmonotonic_ \
+    GOMP_loop_ull_nonmonotonic_ GOMP_loop_ull_maybe_nonmonotonic_";
+
+fn starts_with_any(name: &str, beginnings: &str) -> bool {
+    beginnings.split_whitespace().any(|beginning| name.starts_with(beginning))
+}
 
 /// The `num_threads` clauses of a region's `parallel` constructs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default, Debug)]
@@ -39,6 +54,8 @@ pub struct Survey {
     pub stack_bytes: usize,
     /// For a target region: several threads may each run all of it.
     pub can_rerun: bool,
+    /// All that it can reach is known, and has no thread-local data, system call or other way to tell threads apart.
+    pub is_portable: bool,
 }
 
 /// The regions that have been surveyed.
@@ -108,7 +125,7 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn new(code: &'a Code, region: Option<&'a Graph>) -> Self {
-        let (survey, fork_calls, pending) = Default::default();
+        let (survey, (fork_calls, pending)) = (Survey { is_portable: true, ..Survey::default() }, Default::default());
         Self { code, region, survey, fork_calls, may_synchronise: false, catches_exceptions: false, pending }
     }
 
@@ -125,15 +142,20 @@ impl<'a> Walk<'a> {
                     visited.extend(function.iter().map(|step| step.addr));
                     (0..function.len()).for_each(|index| self.visit(&function, index, addr));
                 }
-                None => self.may_synchronise = true,
+                None => self.note_unknown_code(),
             }
         }
+    }
+
+    fn note_unknown_code(&mut self) {
+        (self.may_synchronise, self.survey.is_portable) = (true, false);
     }
 
     fn visit(&mut self, function: &[Step], index: usize, entered_at: usize) {
         let step = &function[index];
         let is_in_region = |addr| self.region.is_some_and(|graph| graph.0.contains_key(&addr));
         self.may_synchronise |= step.is_atomic && !is_in_region(step.addr);
+        self.survey.is_portable &= !step.depends_on_thread;
         match step.outcome {
             Outcome::AddressOf(Address { base: Some(STACK_POINTER), offset: offset @ ..0, .. }) => {
                 self.survey.stack_bytes += offset.unsigned_abs() as usize;
@@ -147,7 +169,7 @@ impl<'a> Walk<'a> {
         }
         let target = match step.flow {
             Flow::Jump(target @ (Target::Table(_) | Target::Computed))
-                if !self.code.cases(function, target).is_empty() =>
+                if !self.code.cases(function, index, target).is_empty() =>
             {
                 return;
             }
@@ -157,9 +179,12 @@ impl<'a> Walk<'a> {
         };
         match self.code.callee(target) {
             Callee::Function(addr) => self.pending.push(addr),
-            Callee::Unknown => self.may_synchronise = true,
+            Callee::Unknown => self.note_unknown_code(),
             Callee::Import(name) => {
-                self.may_synchronise |= !PLAIN_IMPORTS.split_whitespace().any(|plain| name.starts_with(plain));
+                let computes =
+                    starts_with_any(name, COMPUTING) || COMPUTING_EXACTLY.split(' ').any(|known| known == name);
+                self.may_synchronise |= !computes && !starts_with_any(name, NOT_SYNCHRONISING);
+                self.survey.is_portable &= computes || starts_with_any(name, PER_MEMBER);
                 self.catches_exceptions |= name == "__cxa_begin_catch" && is_in_region(entered_at);
                 self.survey.divides_work |= name.starts_with("omp_get_team_num");
                 if name.starts_with("GOMP_parallel") && name != "GOMP_parallel_end" {

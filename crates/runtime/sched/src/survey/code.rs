@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sys::arch::references::jump_slot;
-use sys::arch::steps::{Address, Flow, Outcome, Step, Target, steps};
+use sys::arch::steps::{Address, Flow, Outcome, Place, Step, Target, steps};
 use sys::functions::Functions;
 use sys::loaded::{self, Object};
 use sys::{HostAddr, HostRange, host_memory, imports};
@@ -94,9 +94,19 @@ impl Code {
         }
     }
 
-    /// Where a `switch` in `function` may lead. Which table it uses is not worked out, so all of the function's count.
+    /// Where the jump at `index` may lead, if it is a `switch`. Which table it uses is not worked out, so all of the function's count.
     /// Their entries are addresses, or in position-independent code distances from the table.
-    pub fn cases(&self, function: &[Step], target: Target) -> Vec<usize> {
+    pub fn cases(&self, function: &[Step], index: usize, target: Target) -> Vec<usize> {
+        // A function's address would have been loaded or copied, and a case's is the sum of two registers.
+        let sets_target = |step: &&Step| {
+            step.flow != Flow::Next || step.writes.iter().any(|place| function[index].reads.contains(place))
+        };
+        let is_sum = |step: &Step| {
+            step.outcome == Outcome::Computed && matches!(step.reads[..], [Place::Register(_), Place::Register(_)])
+        };
+        if target == Target::Computed && !function[..index].iter().rfind(sets_target).is_some_and(is_sum) {
+            return Vec::new();
+        }
         let mentioned = function.iter().filter_map(|step| match step.outcome {
             Outcome::AddressOf(Address { base: None, offset, .. }) => Some(offset as usize),
             Outcome::Constant(value) => Some(value as usize),
@@ -153,7 +163,7 @@ impl Graph {
                 Flow::Branch(target) => vec![next?, target],
                 Flow::Jump(Target::Code(target)) => vec![target],
                 Flow::Jump(Target::Slot(_)) => return None,
-                Flow::Jump(target) => Some(code.cases(part, target)).filter(|cases| !cases.is_empty())?,
+                Flow::Jump(target) => Some(code.cases(part, index, target)).filter(|cases| !cases.is_empty())?,
             };
             pending.extend(&successors);
             nodes.insert(addr, Node { step, successors });
