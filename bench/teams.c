@@ -6,7 +6,7 @@
 enum { N = 512, TERMS = 2000 };
 static double values[N];
 
-#pragma omp begin declare target
+#pragma omp declare target
 static double heavy(int i) {
   double sum = 0;
   for (int term = 1; term <= TERMS; term++) sum = sqrt(sum + i + term);

@@ -1,18 +1,17 @@
 ! Fortran passes the target's private scalars on by reference, which alone must not keep teams from running side by side.
+! flags: -fno-inline
 ! run: OMP_NUM_THREADS=4
 module work
   implicit none
 contains
   real(8) function heavy(i, n)
     !$omp declare target
-    !GCC$ attributes noinline :: heavy
     integer, intent(in) :: i, n
     heavy = sqrt(real(mod(i, n), 8))
   end function
 
   integer function draw(counter)
     !$omp declare target
-    !GCC$ attributes noinline :: draw
     integer, intent(inout) :: counter
     !$omp atomic capture
     counter = counter + 1

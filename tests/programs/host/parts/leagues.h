@@ -6,7 +6,7 @@
 
 enum { THREADS = 4, N = 1000, MANY = 50 };
 
-#pragma omp begin declare target
+#pragma omp declare target
 /* Whether `teams` teams get here at the same time. */
 static __attribute__((noinline)) int meet(int *arrived, int teams) {
   __atomic_fetch_add(arrived, 1, __ATOMIC_SEQ_CST);
@@ -51,6 +51,11 @@ static void distributed_loops_use_all_threads(int n, double scale) {
 #pragma omp target teams distribute reduction(+ : sum) reduction(max : most, teams) lastprivate(last) map(last)
   for (int i = 0; i < N; i++) sum += sqrt(i % n), most = fmax(most, scale * i), teams = omp_get_num_teams(), last = i;
   CHECK(teams == THREADS && fabs(sum - expected) < 1e-6 && most == scale * (N - 1) && last == N - 1);
+
+  teams = 0, sum = 0;
+#pragma omp teams distribute reduction(+ : sum) reduction(max : teams)
+  for (int i = 0; i < N; i++) sum += heavy(i, &n), teams = omp_get_num_teams();
+  CHECK(teams == THREADS && fabs(sum - expected) < 1e-6);
 
 #pragma omp target teams distribute collapse(2) dist_schedule(static, 7) map(from : values)
   for (int i = 0; i < N / 10; i++)

@@ -1,6 +1,6 @@
 //! `parallel`, `teams`, `barrier`, `single`, `scope`, `cancel` and `error`.
 
-use super::{Data, slice};
+use super::{Bool, Data, slice};
 use sched::affinity::ProcBind;
 use sched::cancel::{self, Construct};
 use sched::task::Reductions;
@@ -76,8 +76,8 @@ entry_points! { "GOMP_4.0":
     fn GOMP_barrier_cancel() -> bool {
         team::barrier()
     }
-    fn GOMP_cancel(which: c_int, condition: bool) -> bool {
-        if condition { cancel::request(construct(which)) } else { cancel::is_requested(construct(which)) }
+    fn GOMP_cancel(which: c_int, condition: Bool) -> bool {
+        if condition.get() { cancel::request(construct(which)) } else { cancel::is_requested(construct(which)) }
     }
     fn GOMP_cancellation_point(which: c_int) -> bool {
         cancel::is_requested(construct(which))
@@ -96,15 +96,15 @@ entry_points! { "GOMP_5.0":
     fn GOMP_teams_reg(function: Outlined, data: Data, teams: c_uint, thread_limit: c_uint, _flags: c_uint) {
         league::run(Body::new(function, data), teams, thread_limit);
     }
-    fn GOMP_workshare_task_reduction_unregister(cancelled: bool) {
-        workshare::end_reductions(cancelled);
+    fn GOMP_workshare_task_reduction_unregister(cancelled: Bool) {
+        workshare::end_reductions(cancelled.get());
     }
 }
 
 entry_points! { "GOMP_5.1":
     /// Called before each team, until it returns false.
-    fn GOMP_teams4(fewest: c_uint, _most: c_uint, thread_limit: c_uint, first: bool) -> bool {
-        if first { league::begin_in_target(fewest, thread_limit) } else { league::advance() }
+    fn GOMP_teams4(fewest: c_uint, _most: c_uint, thread_limit: c_uint, first: Bool) -> bool {
+        if first.get() { league::begin_in_target(fewest, thread_limit) } else { league::advance() }
     }
     fn GOMP_scope_start(reductions: *mut usize) {
         workshare::begin_scope(Reductions::from_gcc(reductions));

@@ -1,7 +1,7 @@
 //! Loops and sections. GCC has an entry point for each combination of schedule, order and type of loop variable.
 
 use super::directives::parallel;
-use super::{Data, slice};
+use super::{Bool, Data, slice};
 use sched::Outlined;
 use sched::task::Reductions;
 use sched::team::{self, Parallel};
@@ -79,8 +79,8 @@ macro_rules! loops {
                 Loop { iterations, schedule: $schedule$((positive($chunk)))?, order: $order }.begin();
                 next(first, last)
             }
-            unsafe extern "C" fn unsigned(up: bool, start: u64, end: u64, step: u64, $($chunk: u64,)? first: Bound, last: Bound) -> bool {
-                let iterations = Iterations::unsigned(up, start, end, step);
+            unsafe extern "C" fn unsigned(up: Bool, start: u64, end: u64, step: u64, $($chunk: u64,)? first: Bound, last: Bound) -> bool {
+                let iterations = Iterations::unsigned(up.get(), start, end, step);
                 Loop { iterations, schedule: $schedule$(($chunk))?, order: $order }.begin();
                 next(first, last)
             }
@@ -177,10 +177,10 @@ macro_rules! general_loops {
                 first.is_null() || next(first, last)
             }
             fn $unsigned(
-                up: bool, start: u64, end: u64, step: u64, kind: i64, chunk: u64,
+                up: Bool, start: u64, end: u64, step: u64, kind: i64, chunk: u64,
                 first: Bound, last: Bound, reductions: *mut usize, scratch: *mut Data,
             ) -> bool {
-                let (iterations, schedule) = (Iterations::unsigned(up, start, end, step), schedule(kind, chunk));
+                let (iterations, schedule) = (Iterations::unsigned(up.get(), start, end, step), schedule(kind, chunk));
                 begin_with(Loop { iterations, schedule, order: $order }, None, reductions, scratch);
                 first.is_null() || next(first, last)
             }

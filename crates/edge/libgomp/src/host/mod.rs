@@ -26,6 +26,18 @@ use std::ffi::{c_int, c_void};
 /// The data argument of an outlined function.
 type Data = *mut c_void;
 
+/// A `bool` argument. GCC may leave anything in the rest of its register, where Rust's own type expects zeros.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Bool(u32);
+
+impl Bool {
+    #[inline]
+    fn get(self) -> bool {
+        self.0 as u8 != 0
+    }
+}
+
 /// A Fortran `integer(8)` argument of a routine that takes an `int`.
 pub(crate) fn narrow(value: i64) -> c_int {
     value.clamp(c_int::MIN.into(), c_int::MAX.into()) as c_int

@@ -1,6 +1,6 @@
 //! Tasks, task loops, task groups and task reductions.
 
-use super::Data;
+use super::{Bool, Data};
 use sched::task::{self, Arguments, Constructor, Dependences, Division, NewTask, Reductions, Taskloop};
 use sched::workshare::Iterations;
 use sched::{Body, Outlined, target};
@@ -69,9 +69,9 @@ entry_points! { "GOMP_2.0":
     /// Older compilers pass only the arguments that their flags can call for.
     fn GOMP_task(
         function: Outlined, data: Data, construct: Constructor, size: usize, align: usize,
-        may_defer: bool, flags: c_uint, depend: *mut Data, priority: c_int, event: *mut usize,
+        may_defer: Bool, flags: c_uint, depend: *mut Data, priority: c_int, event: *mut usize,
     ) {
-        let task = NewTask { may_defer, ..new_task(function, data, construct, size, align, flags) };
+        let task = NewTask { may_defer: may_defer.get(), ..new_task(function, data, construct, size, align, flags) };
         if flags & (DEPEND | DETACH | PRIORITY) == 0 {
             return task.spawn();
         }

@@ -10,21 +10,6 @@ use sys::{HostAddr, HostRange, host_memory, imports};
 /// Enough for the jump at the start of an import's stub.
 const STUB_BYTES: usize = 16;
 
-/// The beginnings of the names of functions that never return.
-const STOPS: &[&str] = &[
-    "abort",
-    "exit",
-    "_exit",
-    "__assert_fail",
-    "__stack_chk_fail",
-    "__cxa_throw",
-    "_Unwind_Resume",
-    "_gfortran_stop_",
-    "_gfortran_error_stop_",
-    "_gfortran_os_error",
-    "_gfortran_runtime_error",
-];
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Callee<'a> {
     Import(&'a str),
@@ -153,14 +138,17 @@ impl Graph {
                 parts.push(code.steps_around(addr)?);
             }
             let (part, index) = parts.iter().find_map(|part| Some((part, find(part)?)))?;
-            let (step, next) = (part[index].clone(), part.get(index + 1).map(|next| next.addr));
+            let (mut step, next) = (part[index].clone(), part.get(index + 1).map(|next| next.addr));
             let successors = match step.flow {
                 Flow::Return | Flow::Trap => Vec::new(),
-                _ if code.import_called(&step).is_some_and(|name| STOPS.iter().any(|stop| name.starts_with(stop))) => {
-                    Vec::new()
-                }
+                _ if code.import_called(&step).is_some_and(super::imports::never_returns) => Vec::new(),
                 Flow::Next | Flow::Call(_) => Vec::from_iter(next),
                 Flow::Branch(target) => vec![next?, target],
+                // A call of an import, as the function's last act.
+                Flow::Jump(_) if code.import_called(&step).is_some() => {
+                    step.flow = Flow::Call(Target::Computed);
+                    Vec::new()
+                }
                 Flow::Jump(Target::Code(target)) => vec![target],
                 Flow::Jump(Target::Slot(_)) => return None,
                 Flow::Jump(target) => Some(code.cases(part, index, target)).filter(|cases| !cases.is_empty())?,

@@ -1,6 +1,7 @@
 //! What a region and the functions that it calls do, read from their machine code.
 
 mod code;
+mod imports;
 mod rerun;
 
 use crate::scheduler::process::with_globals;
@@ -14,25 +15,6 @@ use sys::sanitizer::Unwatched;
 /// Bounds the time that a region's first run loses. What lies beyond counts as unknown code.
 const MOST_STEPS: usize = 50_000;
 
-/// The beginnings of the names of imports that only compute, or stop the program.
-const COMPUTING: &str = "__stack_chk_fail __assert_fail abort _gfortran_runtime_error _gfortran_pow_ memcpy memmove memset \
-    memcmp sqrt cbrt hypot exp log1 log2 pow __powi sincos sinh cosh tanh asin acos atan tgamma fabs fmax fmin fmod floor \
-    ceil round lround cabs cexp csqrt __muldc3 __mulsc3 __divdc3 __divsc3 _ZGV";
-/// The same, by their whole names.
-const COMPUTING_EXACTLY: &str =
-    "log logf sin sinf cos cosf tan tanf erf erff erfc erfcf fma fmaf trunc truncf rint rintf";
-/// The beginnings of others through which teams cannot synchronise.
-const NOT_SYNCHRONISING: &str = "omp_get_ omp_is_ omp_in_ GOMP_teams4 GOMP_parallel GOMP_loop_ GOMP_barrier GOMP_single_ \
-    _gfortran_ printf __printf_chk puts malloc calloc realloc free";
-/// The beginnings of others that answer for a member whichever thread runs it, and wait for no other member.
-const PER_MEMBER: &str = "omp_get_thread_num omp_get_num_threads omp_get_team_num omp_get_num_teams GOMP_teams4 \
-    GOMP_atomic_ GOMP_critical_ GOMP_loop_end_nowait GOMP_loop_nonmonotonic_ GOMP_loop_maybe_nonmonotonic_ \
-    GOMP_loop_ull_nonmonotonic_ GOMP_loop_ull_maybe_nonmonotonic_";
-
-fn starts_with_any(name: &str, beginnings: &str) -> bool {
-    beginnings.split_whitespace().any(|beginning| name.starts_with(beginning))
-}
-
 /// The `num_threads` clauses of a region's `parallel` constructs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default, Debug)]
 pub enum Forks {
@@ -45,7 +27,7 @@ pub enum Forks {
 
 #[derive(Clone, Copy, Default, Debug)]
 pub struct Survey {
-    /// It asks for its team's number, as `distribute` does. Otherwise more teams would only repeat the same work.
+    /// It asks for its team's number and has a loop, as with `distribute`. Otherwise more teams would gain nothing.
     pub divides_work: bool,
     pub forks: Forks,
     /// Each team has one parallel region and little else, as in `teams distribute parallel for`.
@@ -106,7 +88,9 @@ impl Survey {
         let can_rerun = graph
             .as_ref()
             .is_some_and(|graph| rerun::is_safe(code, graph, entry, walk.may_synchronise) && !walk.catches_exceptions);
-        Self { forks_once, can_rerun, ..walk.survey }
+        let is_loop = |&addr: &usize| !is_once(&addr);
+        let divides_work = walk.asks_for_team && walk.backward_jumps.iter().any(is_loop);
+        Self { divides_work, forks_once, can_rerun, ..walk.survey }
     }
 }
 
@@ -116,6 +100,8 @@ struct Walk<'a> {
     region: Option<&'a Graph>,
     survey: Survey,
     fork_calls: Vec<usize>,
+    backward_jumps: Vec<usize>,
+    asks_for_team: bool,
     /// Other than by the region's own atomic updates.
     may_synchronise: bool,
     /// In the region itself, whose graph leaves the handlers out.
@@ -125,8 +111,17 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn new(code: &'a Code, region: Option<&'a Graph>) -> Self {
-        let (survey, (fork_calls, pending)) = (Survey { is_portable: true, ..Survey::default() }, Default::default());
-        Self { code, region, survey, fork_calls, may_synchronise: false, catches_exceptions: false, pending }
+        Self {
+            code,
+            region,
+            survey: Survey { is_portable: true, ..Survey::default() },
+            fork_calls: Vec::new(),
+            backward_jumps: Vec::new(),
+            asks_for_team: false,
+            may_synchronise: false,
+            catches_exceptions: false,
+            pending: Vec::new(),
+        }
     }
 
     fn visit_all(&mut self, entry: usize) {
@@ -137,12 +132,12 @@ impl<'a> Walk<'a> {
                 continue;
             }
             match if budget > 0 { self.code.steps_around(addr) } else { None } {
-                Some(function) => {
+                Some(function) if function.iter().any(|step| step.addr == addr) => {
                     budget = budget.saturating_sub(function.len());
                     visited.extend(function.iter().map(|step| step.addr));
                     (0..function.len()).for_each(|index| self.visit(&function, index, addr));
                 }
-                None => self.note_unknown_code(),
+                _ => self.note_unknown_code(),
             }
         }
     }
@@ -178,15 +173,16 @@ impl<'a> Walk<'a> {
             Flow::Next | Flow::Return | Flow::Trap => return,
         };
         match self.code.callee(target) {
+            Callee::Function(addr) if (function[0].addr..=step.addr).contains(&addr) => {
+                self.backward_jumps.push(step.addr)
+            }
             Callee::Function(addr) => self.pending.push(addr),
             Callee::Unknown => self.note_unknown_code(),
             Callee::Import(name) => {
-                let computes =
-                    starts_with_any(name, COMPUTING) || COMPUTING_EXACTLY.split(' ').any(|known| known == name);
-                self.may_synchronise |= !computes && !starts_with_any(name, NOT_SYNCHRONISING);
-                self.survey.is_portable &= computes || starts_with_any(name, PER_MEMBER);
+                self.may_synchronise |= imports::may_synchronise(name);
+                self.survey.is_portable &= imports::is_portable(name);
                 self.catches_exceptions |= name == "__cxa_begin_catch" && is_in_region(entered_at);
-                self.survey.divides_work |= name.starts_with("omp_get_team_num");
+                self.asks_for_team |= name.starts_with("omp_get_team_num");
                 if name.starts_with("GOMP_parallel") && name != "GOMP_parallel_end" {
                     self.survey.forks = self.survey.forks.max(threads_asked(function, index));
                     self.fork_calls.push(step.addr);
