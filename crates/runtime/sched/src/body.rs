@@ -32,10 +32,8 @@ impl Body {
     #[inline]
     pub unsafe fn at(function: HostAddr, data: HostAddr) -> Self {
         // SAFETY: the caller's promise. GCC gives every region this type.
-        Self {
-            function: unsafe { std::mem::transmute::<*mut c_void, Outlined>(function.as_ptr()) },
-            data: data.as_ptr(),
-        }
+        let function = unsafe { std::mem::transmute::<*mut c_void, Outlined>(function.as_ptr()) };
+        Self { function, data: data.as_ptr() }
     }
 
     #[inline]

@@ -22,6 +22,8 @@ use sys::sanitizer::Unwatched;
 
 const SLOTS_PER_BLOCK: usize = 8;
 
+type StationLine = CachePadded<[Station; RADIX]>;
+
 /// What few constructs need, made by the first member to arrive.
 pub(crate) struct Extras {
     pub scratch: Option<Zeroed>,
@@ -45,7 +47,7 @@ pub(crate) struct Slot {
     extras: UnsafeCell<OnceLock<Box<Extras>>>,
     /// These are all empty after a loop, and kept for the next.
     spans: UnsafeCell<OnceLock<Box<Spans>>>,
-    stations: UnsafeCell<OnceLock<Box<[CachePadded<[Station; RADIX]>]>>>,
+    stations: UnsafeCell<OnceLock<Box<[StationLine]>>>,
 }
 
 impl Slot {

@@ -20,7 +20,7 @@ fn unit(index: u32) -> u64 {
 }
 
 fn counts(word: u64, index: u32) -> bool {
-    word / unit(index) % unit(1) != 0
+    word & (unit(index + 1) - unit(index)) != 0
 }
 
 /// Each method takes the hierarchy that the set was made for.
