@@ -1,5 +1,6 @@
 /* With more threads than cores, the leader comes to run all members of short regions. No program may notice. */
-// flags: -frounding-math -lm
+// flags: -frounding-math -lm -fcf-protection=none
+// run: OMP_STACKSIZE=32M
 #include "host.h"
 #include <fenv.h>
 
@@ -26,15 +27,43 @@ static void one_thread_does_run_several_members(void) {
   }
 }
 
-static __attribute__((noinline)) void count_in_own_copy(void) { mine++; }
+static __attribute__((cold, noinline)) void count_in_own_copy(void) { mine++; }
+void (*counter)(void) = count_in_own_copy;
+static __attribute__((noinline, indirect_branch("thunk"))) void count_through_a_thunk(void) { counter(); }
+int kind = 5;
 
 static void threadprivate_data_stays_with_its_member(void) {
   run_short_regions();
   for (int step = 0; step < RUN; step++)
 #pragma omp parallel
-    count_in_own_copy();
+    switch (kind) {
+    case 0: counts[0] += 3; break;
+    case 1: counts[1] *= 7; break;
+    case 2: counts[2] ^= 9; break;
+    case 3: counts[3] -= kind; break;
+    case 4: counts[4] <<= 2; break;
+    case 5: count_in_own_copy(), counts[omp_get_thread_num()]++; break;
+    case 6: counts[6] /= 3; break;
+    }
+  one_thread_does_run_several_members();
+  for (int step = 0; step < RUN; step++)
 #pragma omp parallel
-  CHECK(mine == RUN);
+    count_through_a_thunk();
+#pragma omp parallel
+  CHECK(mine == 2 * RUN);
+}
+
+static __attribute__((noinline)) int use_a_large_frame(int value) {
+  volatile char frame[16 << 20];
+  return frame[0] = value, frame[0];
+}
+
+static void workers_keep_their_large_stacks(void) {
+  one_thread_does_run_several_members();
+  for (int step = 0; step < RUN; step++)
+#pragma omp parallel
+    if (omp_get_thread_num() > 0) counts[omp_get_thread_num()] = use_a_large_frame(omp_get_thread_num());
+  CHECK(counts[threads - 1] == threads - 1);
 }
 
 static void a_library_sees_each_members_own_thread(void) {
@@ -78,6 +107,7 @@ int main(void) {
   omp_set_num_threads(threads = 8);
   one_thread_does_run_several_members();
   threadprivate_data_stays_with_its_member();
+  workers_keep_their_large_stacks();
   a_library_sees_each_members_own_thread();
   members_that_wait_for_each_other_get_their_threads();
   omp_set_num_threads(threads = 5);

@@ -6,8 +6,8 @@
 //! |---|---|
 //! | `workshare`, `league`, `cancel`, `lock`, `memory`, `target` | constructs and routines |
 //! | `icv` | the current task's control variables |
-//! | `scheduler`, `survey` | threads, teams and tasks, which refer to each other; what a region's code does |
-//! | `dispatch`, `settings` | how a loop's iterations are handed out; what the environment says |
+//! | `scheduler` | threads, teams and tasks, which refer to each other |
+//! | `dispatch`, `settings`, `survey` | how a loop's iterations are handed out; what the environment says; what a region's code does |
 //! | `simple_lock`, `sync`, `allocator`, `heap`, `link` | protocols between threads, and memory |
 //! | `platform`, `spin` | waiting |
 //! | `machine`, or `counting` in its place | atomics, futexes, the clock and threads |

@@ -20,6 +20,7 @@ static __attribute__((noinline)) int draw(int *counter) { return __atomic_fetch_
 static __attribute__((noinline)) void fill(double *row, int len, int value) {
   for (int i = 0; i < len; i++) row[i] = value;
 }
+static __attribute__((cold, noinline)) void do_something_rare(int *where) { *where = 1; }
 int evaluations;
 static __attribute__((noinline)) int count_evaluation(void) { return ++evaluations + 2; }
 #pragma omp end declare target
@@ -127,6 +128,28 @@ static void private_variables_of_the_target_are_shared(void) {
 
 #pragma omp target teams distribute map(drawn)
   for (int i = 0; i < MANY; i++) draw(&drawn[draw(&next)]);
+  check_each_once(drawn);
+
+  /* GCC moves the unlikely case to another part of the function. */
+  int kinds[MANY], *pointers[MANY];
+  for (int i = 0; i < MANY; i++) kinds[i] = 5;
+#pragma omp target teams distribute map(drawn, kinds)
+  for (int i = 0; i < MANY; i++) switch (kinds[i]) {
+    case 0: kinds[i] += 3; break;
+    case 1: kinds[i] *= 7; break;
+    case 2: kinds[i] ^= 9; break;
+    case 3: kinds[i] -= i; break;
+    case 4: kinds[i] <<= 2; break;
+    case 5: do_something_rare(&kinds[i]), drawn[__atomic_fetch_add(&next, 1, __ATOMIC_RELAXED)]++; break;
+    case 6: kinds[i] /= 3; break;
+    }
+  check_each_once(drawn);
+
+#pragma omp target teams distribute map(drawn) map(alloc : pointers)
+  for (int i = 0; i < MANY; i++) {
+    *(int *volatile *)&pointers[i] = &next;
+    drawn[__atomic_fetch_add(*(int *volatile *)&pointers[i], 1, __ATOMIC_RELAXED)]++;
+  }
   check_each_once(drawn);
 
   long double wide = 0;

@@ -28,14 +28,28 @@ pub fn with_widest_vectors<T>(work: impl FnOnce() -> T) -> T {
     if has_wide_vectors() { unsafe { wide(work) } } else { work() }
 }
 
+/// The flags of exceptions, in the vector unit's word.
+const RAISED: u32 = 0x3f;
+
 /// How the calling thread rounds, flushes and traps, without what it has raised.
 #[inline]
 pub fn control() -> u64 {
-    const RAISED: u32 = 0x3f;
     let (mut vector, mut legacy) = (0u32, 0u16);
     // SAFETY: this only writes the two variables.
     unsafe { asm!("stmxcsr [{}]", "fnstcw [{}]", in(reg) &mut vector, in(reg) &mut legacy, options(nostack)) };
     u64::from(vector & !RAISED) << u16::BITS | u64::from(legacy)
+}
+
+/// Takes on what `control` gave on some thread. What this one has raised stays.
+#[cold]
+pub fn set_control(control: u64) {
+    let (mut vector, legacy) = (0u32, control as u16);
+    // SAFETY: these are control words that a thread of the program has had.
+    unsafe {
+        asm!("stmxcsr [{}]", in(reg) &mut vector, options(nostack));
+        vector = vector & RAISED | (control >> u16::BITS) as u32;
+        asm!("ldmxcsr [{}]", "fldcw [{}]", in(reg) &vector, in(reg) &legacy, options(nostack));
+    }
 }
 
 /// Gives this thread IEEE arithmetic while it lives: a program built with `-ffast-math` or `-ffpe-trap` flushes or

@@ -25,8 +25,6 @@ pub struct DeviceIcv {
 
 /// libgomp's choice, which programs can see.
 const DEFAULT_HOST_TEAMS: u32 = 3;
-/// What a worker has where the limit on stacks is infinite, and the least that it usually has.
-const SMALLEST_USUAL_STACK: usize = 2 << 20;
 pub const TEAMS: DeviceIcv = DeviceIcv { value: &TEAMS_ICVS[0], initial: settings::Settings::teams };
 pub const TEAMS_THREAD_LIMIT: DeviceIcv =
     DeviceIcv { value: &TEAMS_ICVS[1], initial: settings::Settings::teams_thread_limit };
@@ -64,7 +62,7 @@ pub fn begin_only_team(thread_limit: u32) {
 pub fn begin_in_target(teams: u32, thread_limit: u32) -> bool {
     let region = match Thread::current().member.get().team.region().role {
         // The league's leader has had this thread run the same region.
-        Role::League => return take_team(),
+        Role::League { .. } => return take_team(),
         Role::Target(region) => Some(region),
         _ => None,
     };
@@ -116,11 +114,13 @@ fn plan(region: Option<Body>, teams: u32, usual_teams: u32, is_safe: fn(&Survey)
         thread_limit: icvs.thread_limit,
         threads: icvs.threads.min(settings.initial_icvs().thread_limit),
     };
-    // The first thread's stack may be far larger than the workers'.
-    let fits = |survey: &Survey| survey.stack_bytes <= settings.stack_size().unwrap_or(SMALLEST_USUAL_STACK) / 2;
+    let stacks = settings.stacks();
+    let fits = |survey: &Survey| {
+        stacks.worker >= stacks.first_thread && survey.stack_bytes < stacks.worker
+            || !survey.may_need_more_stack && survey.stack_bytes <= stacks.worker / 2
+    };
     let has_threads_to_spare = wish.threads > 1 && !team::has_company();
-    let survey =
-        region.filter(|_| teams != 1 && has_threads_to_spare).map(|region| Survey::of(region.function as usize));
+    let survey = region.filter(|_| teams != 1 && has_threads_to_spare).map(Body::survey);
     match survey.filter(|survey| is_safe(survey) && fits(survey)) {
         Some(survey) => wish.plan(survey, usual_teams),
         None => Plan { teams: wish.teams.unwrap_or(usual_teams), width: 1, threads: icvs.threads },
@@ -156,7 +156,8 @@ fn take_team() -> bool {
 /// Moves on to the calling thread's next team, if there is one.
 pub fn advance() -> bool {
     let member = Thread::current().member.get();
-    if member.team.region().role == Role::TeamOfLeague {
+    if let Role::TeamOfLeague { own_float_control } = member.team.region().role {
+        own_float_control.into_iter().for_each(sys::arch::float::set_control);
         team::end_parallel();
         return take_team();
     }

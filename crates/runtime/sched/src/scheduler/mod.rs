@@ -6,6 +6,7 @@
 pub mod affinity;
 mod affinity_format;
 pub mod process;
+mod surveys;
 pub mod task;
 pub mod team;
 pub mod thread;

@@ -4,6 +4,7 @@
 //! A `fork` holds `ATOMIC` and then the lock of `Globals`, so a child keeps all of it, whole. Of the threads' own
 //! state it keeps only the forking thread's. No lock here is held while the loader is called.
 
+use super::surveys::Surveys;
 use super::task::Event;
 use super::team::{self, Team};
 use super::thread::Thread;
@@ -11,7 +12,6 @@ use crate::machine::{self, AtomicBool, AtomicU32};
 use crate::settings::{self, DEFAULT_DEVICE, INITIAL_DEVICE};
 use crate::simple_lock::Lock;
 use crate::spin;
-use crate::survey::Surveys;
 use crate::sync::mutex;
 use crossbeam_utils::CachePadded;
 use std::cell::UnsafeCell;
@@ -48,7 +48,7 @@ pub(crate) struct Globals {
     pub fortran_scalars: BTreeSet<usize>,
     /// Free blocks of pinned memory, by their length. Their pages stay locked until the process ends.
     pub free_pinned: BTreeMap<usize, Vec<usize>>,
-    pub surveys: Surveys,
+    pub(super) surveys: Surveys,
     /// Its destructor frees a thread's state. Set at the first call, to none if the system has no key left.
     exit_key: Option<Option<libc::pthread_key_t>>,
 }

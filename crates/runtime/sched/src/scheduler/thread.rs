@@ -100,7 +100,7 @@ impl Thread {
 /// depend on `RLIMIT_STACK`, nor its processors on the caller's place. A process outlives its main thread for as long
 /// as this one runs, so `body` must return when it runs out of work.
 pub fn spawn(name: &CStr, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    let stack = settings::get().stack_size().unwrap_or(0).max(sys::thread::USUAL_STACK);
+    let stack = settings::get().stacks().asked.unwrap_or(0).max(sys::thread::USUAL_STACK);
     let is_bound = Thread::existing().is_some_and(|thread| thread.place.get().is_some());
     let run = move || {
         if is_bound {

@@ -5,6 +5,7 @@ mod display;
 pub(crate) mod format;
 mod icvs;
 mod places;
+mod stacks;
 mod values;
 mod variable;
 
@@ -16,6 +17,7 @@ pub(crate) use places::runs;
 use crate::allocator::{self, AllocatorSetting};
 use crate::sync::hierarchy::Location;
 use places::Places;
+use stacks::Stacks;
 use std::sync::OnceLock;
 use sys::env::{parse_bool, parse_keyword};
 use sys::{cpus, diagnostics};
@@ -91,6 +93,7 @@ struct Derived {
     locations: OnceLock<Vec<Location>>,
     display_affinity: bool,
     max_task_priority: u32,
+    stacks: Stacks,
 }
 
 #[inline]
@@ -158,7 +161,16 @@ impl Settings {
         };
         let display_affinity = self.display_affinity.get_or_hosts(device) == Some(&true);
         let max_task_priority = self.max_task_priority.get_or_hosts(device).copied().unwrap_or(0);
-        Derived { icvs, threads, bindings, places, locations: OnceLock::new(), display_affinity, max_task_priority }
+        Derived {
+            icvs,
+            threads,
+            bindings,
+            places,
+            locations: OnceLock::new(),
+            display_affinity,
+            max_task_priority,
+            stacks: Stacks::new(self.stack_size(), device.is_some()),
+        }
     }
 
     #[inline]
@@ -210,10 +222,12 @@ impl Settings {
         self.debug.get_or_hosts(self.device) == Some(&true)
     }
 
-    /// None for the system's default, which a device process cannot use.
     pub(crate) fn stack_size(&self) -> Option<usize> {
-        let size = self.stack_size.get_or_hosts(self.device).or(self.gnu_stack_size.get_or_hosts(self.device)).copied();
-        if self.device.is_some() { size.max(Some(sys::thread::USUAL_STACK)) } else { size }
+        self.stack_size.get_or_hosts(self.device).or(self.gnu_stack_size.get_or_hosts(self.device)).copied()
+    }
+
+    pub(crate) fn stacks(&self) -> Stacks {
+        self.derived().stacks
     }
 
     pub(crate) fn spin_count(&self) -> u64 {

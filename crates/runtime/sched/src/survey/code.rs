@@ -108,10 +108,22 @@ impl Code {
                 table.checked_add_signed(distance as isize)
             }
         };
-        let is_code = |addr: &usize| self.functions.holding(HostAddr(*addr)).is_some();
-        let entries = |&table: &usize| (0..).map_while(move |index| entry(table, index).filter(is_code));
-        let all = tables.iter().filter(|&&table| self.holds(table)).flat_map(entries);
-        all.filter(|addr| function.binary_search_by_key(addr, |step| step.addr).is_ok()).collect()
+        // A table has no mark at its end, so the last few entries may belong to none.
+        let is_in = |part: &[Step], addr: &usize| part.binary_search_by_key(addr, |step| step.addr).is_ok();
+        let is_step =
+            |addr: &usize| is_in(function, addr) || self.steps_around(*addr).is_some_and(|part| is_in(&part, addr));
+        let entries = |&table: &usize| (0..).map_while(move |index| entry(table, index).filter(is_step));
+        let cases: Vec<usize> = tables.iter().filter(|&&table| self.holds(table)).flat_map(entries).collect();
+        // Otherwise it is a table of functions.
+        if cases.iter().any(|addr| is_in(function, addr)) { cases } else { Vec::new() }
+    }
+
+    /// Whether the code around `addr` is `part` or has a jump into it, as the unlikely blocks of a loop's function have.
+    fn leads_back(&self, addr: usize, part: &[Step]) -> bool {
+        let is_inside = |addr| part.binary_search_by_key(&addr, |step| step.addr).is_ok();
+        let jumps_in =
+            |step: &Step| matches!(step.flow, Flow::Branch(to) | Flow::Jump(Target::Code(to)) if is_inside(to));
+        is_inside(addr) || self.steps_around(addr).is_some_and(|other| other.iter().any(jumps_in))
     }
 }
 
@@ -151,7 +163,10 @@ impl Graph {
                 }
                 Flow::Jump(Target::Code(target)) => vec![target],
                 Flow::Jump(Target::Slot(_)) => return None,
-                Flow::Jump(target) => Some(code.cases(part, index, target)).filter(|cases| !cases.is_empty())?,
+                Flow::Jump(target) => {
+                    let cases = Some(code.cases(part, index, target)).filter(|cases| !cases.is_empty())?;
+                    cases.into_iter().filter(|&case| code.leads_back(case, part)).collect()
+                }
             };
             pending.extend(&successors);
             nodes.insert(addr, Node { step, successors });

@@ -182,6 +182,7 @@ struct Analysis<'a> {
     shared: BTreeSet<(i64, i64)>,
     lent: BTreeSet<i64>,
     has_untraced_atomics: bool,
+    has_published_address: bool,
 }
 
 /// `may_synchronise` is about all but the region's own atomic updates.
@@ -197,6 +198,7 @@ pub fn is_safe(code: &Code, graph: &Graph, entry: usize, may_synchronise: bool) 
         shared: BTreeSet::new(),
         lent: BTreeSet::new(),
         has_untraced_atomics: false,
+        has_published_address: false,
     };
     let is_lent = |analysis: &Analysis| {
         analysis.shared.iter().any(|&(start, len)| analysis.lent.range(start..start + len).next().is_some())
@@ -204,7 +206,7 @@ pub fn is_safe(code: &Code, graph: &Graph, entry: usize, may_synchronise: bool) 
     !repeated.is_empty()
         && analysis.starts.iter().all(|&start| ends_quietly(code, graph, start))
         && analysis.run(entry).is_some()
-        && !(is_lent(&analysis) && (may_synchronise || analysis.has_untraced_atomics))
+        && !(is_lent(&analysis) && (may_synchronise || analysis.has_untraced_atomics || analysis.has_published_address))
 }
 
 /// Whether the first branch after the call has a side that only returns. That is the one for when no team is left.
@@ -272,7 +274,11 @@ impl Analysis<'_> {
                 (Place::Register(number), _) => state.registers[number as usize] = content,
                 (_, Some(slot)) => state.write_slot(slot, content),
                 _ if is_prologue => return None,
-                _ => state.forget_lent_values(),
+                _ => {
+                    // An address that is stored elsewhere may come back from anywhere.
+                    self.has_published_address |= matches!(content.value, Value::Frame(_));
+                    state.forget_lent_values();
+                }
             }
         }
         let stack_pointer = &mut state.registers[STACK_POINTER as usize];

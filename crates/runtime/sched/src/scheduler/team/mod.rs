@@ -46,8 +46,9 @@ pub(crate) enum Role {
     /// A target region, with its code.
     Target(Body),
     /// Its members run the teams of a `teams` construct. The program never sees it.
-    League,
-    TeamOfLeague,
+    League { float_control: u64 },
+    /// A worker rounds as the league's leader did, and may have its own way to go back to.
+    TeamOfLeague { own_float_control: Option<u64> },
 }
 
 /// What is the same for all members during one parallel region.

@@ -12,6 +12,7 @@ use crate::scheduler::thread::Thread;
 use crate::settings::{Icvs, UNLIMITED};
 use crate::{Body, settings};
 use std::sync::atomic::Ordering::Relaxed;
+use sys::arch::float;
 use sys::sanitizer;
 
 /// A `parallel` construct.
@@ -198,7 +199,14 @@ pub(crate) fn begin_league(body: Body, width: u32, numbers: Loop, league: League
     // Each team gets a part of the places.
     let binding = (icvs.bind != ProcBind::False).then(|| Binding::within(&thread.member.get(), ProcBind::Spread));
     let first_loop = Some(LoopPlan::new(numbers, &icvs, width));
-    let region = ParallelRegion { role: Role::League, icvs, league, binding, first_loop, ..ParallelRegion::default() };
+    let region = ParallelRegion {
+        role: Role::League { float_control: float::control() },
+        icvs,
+        league,
+        binding,
+        first_loop,
+        ..ParallelRegion::default()
+    };
     take_team(thread, width, binding).begin(thread, region, Some(body));
 }
 
@@ -206,9 +214,16 @@ pub(crate) fn begin_league(body: Body, width: u32, numbers: Loop, league: League
 pub(crate) fn begin_team_of_league(number: u32) {
     let thread = Thread::current();
     let member = thread.member.get();
-    let &ParallelRegion { icvs, league, binding, .. } = member.team.region();
+    let &ParallelRegion { role, icvs, league, binding, .. } = member.team.region();
+    let mut own_float_control = None;
+    if let Role::League { float_control } = role
+        && float_control != float::control()
+    {
+        own_float_control = Some(float::control());
+        float::set_control(float_control);
+    }
     let region = ParallelRegion {
-        role: Role::TeamOfLeague,
+        role: Role::TeamOfLeague { own_float_control },
         is_beside_others: true,
         icvs,
         league: League { team: number, ..league },

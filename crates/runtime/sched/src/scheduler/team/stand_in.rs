@@ -1,7 +1,7 @@
 //! Where changes of thread cost more than a team gains, its leader runs all members itself, one after another.
 //!
 //! That happens beside other busy processes, with more threads than cores, and on the twin, whose host waits on one of the
-//! same cores. It is done only for code that [cannot tell](Survey::is_portable) which thread runs it.
+//! same cores. It is done only for code that [cannot tell](crate::survey::Survey::is_portable) which thread runs it.
 //!
 //! The workers rest meanwhile. One of them looks now and then, and starts those whose members are still waiting if a
 //! region turns out long or its members wait for each other.
@@ -12,7 +12,6 @@ use super::{Member, Team};
 use crate::Body;
 use crate::machine::ticks;
 use crate::scheduler::thread::Thread;
-use crate::survey::Survey;
 use crate::sync::offer::{LARGEST_TEAM, Offer};
 use std::cell::Cell;
 use std::ops::Range;
@@ -21,6 +20,8 @@ use sys::arch::float;
 
 /// Longer than the leader is usually kept from its core.
 const WATCH_INTERVAL: Duration = Duration::from_millis(8);
+/// The leader may have far less stack left than a worker has.
+const MOST_STACK: usize = 32 << 10;
 
 #[derive(Default)]
 pub(super) struct StandIn {
@@ -46,9 +47,10 @@ impl Team {
     #[inline(never)]
     fn decide_slowly(&self, body: Body) {
         let stand_in = &self.stand_in;
-        let is_possible = self.region().binding.is_none()
-            && self.size() <= LARGEST_TEAM
-            && Survey::of(body.function as usize).is_portable;
+        let survey = body.survey();
+        let is_light = !survey.may_need_more_stack && survey.stack_bytes <= MOST_STACK;
+        let is_possible =
+            survey.is_portable && is_light && self.region().binding.is_none() && self.size() <= LARGEST_TEAM;
         if is_possible && !stand_in.is_active.replace(true) {
             stand_in.offer.begin_watch();
             worker::send_to_rest(self, true);

@@ -109,7 +109,7 @@ pub(super) fn start(team: Link<Team>, numbers: Range<usize>) {
     for number in numbers.clone().step_by(share) {
         let (member, later) = (team.members()[number], number + 1..numbers.end.min(number + share));
         let sent = SendMember(member);
-        let started = machine::start_thread(c"ferry-worker", settings::get().stack_size(), move || {
+        let started = machine::start_thread(c"ferry-worker", settings::get().stacks().asked, move || {
             let sent = sent;
             start(sent.0.team, later);
             work(sent.0);
