@@ -61,6 +61,7 @@ pub fn tracks_heap() -> bool {
 #[inline]
 fn annotate(pick: fn(&Annotations) -> Annotation, address: *const ()) {
     #[cold]
+    #[inline(never)]
     fn call(pick: fn(&Annotations) -> Annotation, address: *const ()) {
         if let Some(annotations) = ANNOTATIONS.get() {
             // SAFETY: annotations use the address only as a key.

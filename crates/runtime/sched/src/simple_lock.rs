@@ -33,7 +33,13 @@ impl Lock {
 
     #[inline]
     pub fn unset(&self) {
-        sanitizer::release(self);
-        mutex::unlock(&self.0);
+        #[cold]
+        #[inline(never)]
+        fn unset_watched(lock: &Lock) {
+            sanitizer::release(lock);
+            mutex::unlock(&lock.0);
+        }
+        // Apart, so that the usual way needs no frame.
+        if sanitizer::tracks_heap() { unset_watched(self) } else { mutex::unlock(&self.0) }
     }
 }

@@ -111,8 +111,8 @@ pub fn run(gcc: &Toolchain, options: &Options) -> Result<()> {
     for (busy, threads) in [(1, 2), (1, 8), (2, 2), (2, 8)] {
         for arguments in ["relax", "queens 12", "sort 2000000"] {
             let name = format!("{}_{threads}_beside_{busy}", arguments.split(' ').next().unwrap_or_default());
-            // With more threads than cores, libomp takes over half a minute for each `relax`.
-            let mut all = on(if threads > 2 && arguments == "relax" { on_host } else { &three }, &whole, arguments);
+            // In the other rows libomp is far behind libgomp, by up to half a minute a run.
+            let mut all = on(if threads == 2 && arguments == "relax" { &three } else { on_host }, &whole, arguments);
             all.iter_mut().for_each(|(_, command)| _ = command.env("OMP_NUM_THREADS", threads.to_string()));
             if table.wants(&name) {
                 let _rivals = (0..busy).map(|_| BusyProcess::start(&whole)).collect::<Result<Vec<_>>>()?;

@@ -101,8 +101,17 @@ impl Thread {
 
     /// Runs a task at once. Nobody needs to count it, unless it leaves descendants behind.
     #[inline(always)]
-    pub(super) fn run_uncounted(&self, Runnable(task): Runnable) {
+    pub(super) fn run_uncounted(&self, task: Runnable) {
+        self.run_uncounted_while(task, |_, _| false);
+    }
+
+    /// The same, as often as `again` says. It is told whether the task has descendants or dependences to remember.
+    #[inline(always)]
+    pub(super) fn run_uncounted_while(&self, Runnable(task): Runnable, mut again: impl FnMut(&Task, bool) -> bool) {
         self.call(task);
+        while again(&task, !task.children.is_settled() || task.table.get().is_some() || sanitizer::tracks_heap()) {
+            self.call(task);
+        }
         let completer = Completer::of(self);
         // SAFETY: it was ours to run, and has ended.
         unsafe {

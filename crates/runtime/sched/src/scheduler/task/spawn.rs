@@ -155,6 +155,17 @@ impl NewTask {
         task
     }
 
+    /// Makes a task that has just run in its creator, and left nothing behind, as good as new.
+    ///
+    /// # Safety
+    /// The task came from `instantiate`, and its arguments are plain bytes.
+    #[inline(always)]
+    pub(super) unsafe fn renew(&self, thread: &Thread, task: &Task) {
+        task.icvs.set(thread.task.get().icvs.get());
+        // SAFETY: the caller's promise.
+        unsafe { ptr::copy_nonoverlapping(self.body.data.cast::<u8>(), task.data().cast(), self.arguments.size) };
+    }
+
     /// Creates a task with `depend` clauses, or with a `detach` clause whose variable `publish_event` sets.
     pub fn spawn_with(&self, dependences: Dependences, publish_event: Option<&mut dyn FnMut(usize)>) {
         super::announce_wait();

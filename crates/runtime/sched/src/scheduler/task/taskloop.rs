@@ -3,7 +3,7 @@
 //! Where it can, it queues ranges of tasks rather than tasks, and whoever takes a range halves it further. So the
 //! team shares the work of creating them, and a task that nobody steals is never queued.
 
-use super::{NewTask, Reductions, begin_group, end_group};
+use super::{NewTask, Reductions, Task, begin_group, end_group};
 use crate::dispatch::{Iterations, Shares};
 use crate::scheduler::thread::Thread;
 use std::ffi::c_void;
@@ -78,10 +78,15 @@ impl Divided<'_> {
     #[inline(always)]
     fn instantiate(&self, thread: &Thread, index: u64) -> super::Runnable {
         let task = self.construct.task.instantiate(thread);
+        self.set_bounds(&task, index);
+        task
+    }
+
+    #[inline(always)]
+    fn set_bounds(&self, task: &Task, index: u64) {
         let (start, end) = self.construct.iterations.bounds(self.shares.part(index));
         // SAFETY: the arguments of a taskloop's body start with the bounds.
         unsafe { task.data().cast::<[u64; 2]>().write([start, end]) };
-        task
     }
 
     fn spawn_each(&self, thread: &Thread) {
@@ -121,9 +126,25 @@ impl Range<'_> {
                 Range { first: middle, ..self }.spawn();
                 self.end = middle;
             } else {
-                thread.run_uncounted(self.divided.instantiate(thread, self.first));
-                self.first += 1;
+                self.run_some(thread);
             }
         }
+    }
+
+    /// Runs tasks from the front while the queue has something for thieves. They take turns in one task's memory.
+    #[inline(always)]
+    fn run_some(&mut self, thread: &Thread) {
+        let (member, new) = (thread.member.get(), &self.divided.construct.task);
+        thread.run_uncounted_while(self.divided.instantiate(thread, self.first), |task, has_left_traces| {
+            self.first += 1;
+            let goes_on =
+                !has_left_traces && self.first < self.end && member.queue.len() != 0 && !thread.discards_tasks();
+            if goes_on {
+                // SAFETY: ranges are made only of loops whose arguments are plain bytes.
+                unsafe { new.renew(thread, task) };
+                self.divided.set_bounds(task, self.first);
+            }
+            goes_on
+        });
     }
 }
