@@ -14,6 +14,7 @@ use report::profile::{self, Profile};
 
 use crate::check::{self, Verdict};
 use crate::locations::Locations;
+use crate::output::Output;
 use crate::profile::{Forms, Recording};
 use crate::{inputs, show};
 
@@ -21,6 +22,9 @@ use crate::{inputs, show};
 pub struct Merge {
     #[command(flatten)]
     forms: Forms,
+    /// Also write the findings to this file as SARIF, for a code review
+    #[arg(long, value_name = "FILE", env = "FERRY_SARIF")]
+    sarif: Option<PathBuf>,
     #[command(flatten)]
     verdict: Verdict,
     /// What --json has saved of `check`, `compare` or `profile`, or `profile --record`
@@ -90,7 +94,9 @@ impl Merge {
 
     pub fn run(self) -> Result<ExitCode> {
         let (inputs, outputs) = (self.inputs(), self.forms.open()?);
-        inputs::ensure_kept(&inputs, outputs.files())?;
+        let sarif = self.sarif.as_deref().map(Output::named).transpose()?;
+        inputs::ensure_distinct(outputs.files().chain(&sarif))?;
+        inputs::ensure_kept(&inputs, outputs.files().chain(&sarif))?;
         let (mut places, mut saved) = (Locations::default(), Saved::default());
         for path in &inputs {
             read(path, &mut saved, &mut places).with_context(|| format!("cannot use {}", path.display()))?;
@@ -99,6 +105,7 @@ impl Merge {
         let has_profiles = tables.len() + recordings.len() > 0;
         ensure!(has_profiles || !reports.is_empty(), "there is nothing in these files");
         if reports.is_empty() {
+            ensure!(sarif.is_none(), "--sarif is for the findings of `check` and `compare`");
             let has_timeline = tables.is_empty() || self.forms.trace.is_none();
             ensure!(has_timeline, "JSON has no timeline: for --trace, name the files of `ferry profile --record`");
             let mut profile = Profile::default();
@@ -117,7 +124,7 @@ impl Merge {
         let report = check::merged(reports);
         warn_of_gaps(report.job.clone());
         show::to_stdout(&check::show::report(&report, None))?;
-        outputs.json.map(|json| json.write_json(&report)).transpose()?;
+        check::save(&report, outputs.json, sarif)?;
         Ok(self.verdict.failure(&report).unwrap_or(ExitCode::SUCCESS))
     }
 }

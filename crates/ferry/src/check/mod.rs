@@ -3,6 +3,7 @@
 mod coverage;
 pub mod diagnose;
 mod fold;
+mod sarif;
 pub mod show;
 mod suppress;
 
@@ -65,6 +66,9 @@ pub struct Findings {
     /// Also write the findings to this file, as JSON. In a name, %r is the rank and %p the process
     #[arg(long, value_name = "FILE", env = "FERRY_JSON")]
     json: Option<PathBuf>,
+    /// Also write them to this file as SARIF, for a code review
+    #[arg(long, value_name = "FILE", env = "FERRY_SARIF")]
+    sarif: Option<PathBuf>,
     /// Leave out the findings that this file lists
     #[arg(long, value_name = "FILE", env = "FERRY_SUPPRESS")]
     suppress: Option<PathBuf>,
@@ -125,11 +129,12 @@ impl Findings {
     ) -> Result<ExitCode> {
         let suppressions = self.suppress.as_deref().map(Suppressions::read).transpose()?.unwrap_or_default();
         let json = self.json.as_deref().map(Output::named).transpose()?;
+        let sarif = self.sarif.as_deref().map(Output::named).transpose()?;
         let new_suppressions = self.write_suppressions.as_deref().map(Output::named).transpose()?;
-        inputs::ensure_distinct(json.iter().chain(&new_suppressions))?;
-        inputs::ensure_kept(&launch.inputs(), json.iter().chain(&new_suppressions))?;
+        inputs::ensure_distinct(json.iter().chain(&sarif).chain(&new_suppressions))?;
+        inputs::ensure_kept(&launch.inputs(), json.iter().chain(&sarif).chain(&new_suppressions))?;
         // --write-suppressions only adds to its file, which may be that of --suppress but must be of that kind.
-        inputs::ensure_kept(self.suppress.as_slice(), &json)?;
+        inputs::ensure_kept(self.suppress.as_slice(), json.iter().chain(&sarif))?;
         new_suppressions.iter().try_for_each(|file| suppress::extended(file.path(), &[]).map(drop))?;
         let log = output::in_memory().context("cannot create a file for the findings")?;
         let mut command = launch.command()?;
@@ -159,12 +164,18 @@ impl Findings {
         let unfolded = report.findings.clone();
         fold(&mut report.findings);
         // The files come first: once one rank has failed, the others' time is short.
-        let saved = json.map(|json| json.write_json(&report)).transpose();
+        let saved = save(&report, json, sarif);
         crate::show::to_stderr(&show::report(&report, shown.as_ref()));
         saved?;
         new_suppressions.map(|file| file.write(suppress::extended(file.path(), &unfolded)?)).transpose()?;
         Ok(self.verdict.failure(&report).unwrap_or_else(|| child::exit_code(status)))
     }
+}
+
+/// One file's failure does not keep the other from being written.
+pub fn save(report: &Report, json: Option<Output>, sarif: Option<Output>) -> Result<()> {
+    let written = [json.map(|file| file.write_json(report)), sarif.map(|file| file.write_json(&sarif::of(report)))];
+    written.into_iter().flatten().collect()
 }
 
 /// With source lines.

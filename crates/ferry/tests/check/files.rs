@@ -34,6 +34,9 @@ fn no_output_replaces_the_program_or_an_input() {
         "check --json data ./app --input=./data",
         "check --json data ./app < data",
         "check --json known --suppress ./known ./app",
+        "check --sarif app.c ./app",
+        "check --sarif new --json ./new ./app",
+        "report --sarif same data",
         "check --write-suppressions app ./app",
         "check --write-suppressions data ./app",
         "check --json new --write-suppressions sub/../new ./app",
@@ -48,6 +51,30 @@ fn no_output_replaces_the_program_or_an_input() {
     }
     let twice = "for run in 1 2; do ferry check --error-exitcode 0 --json found ./app data < data; done";
     assert!(script(folder.path(), twice).succeeded());
+}
+
+#[test]
+fn sarif_has_paths_within_the_repository_and_fingerprints_that_outlast_edits_and_moves() {
+    let results = |edit: &str| {
+        let folder = folder_with_app();
+        let steps = format!(
+            r#"mkdir .git build "l'été #1"; ({edit}; cat app.c) > "l'été #1/\"a\".c"; cd build
+               $CC -g -fopenmp -foffload=disable ../l*/*.c -o app
+               ferry check --error-exitcode 0 --json found.json --sarif ../checked.sarif ./app > /dev/null
+               ferry report --error-exitcode 0 --sarif ../merged.sarif found.json > /dev/null
+               cmp ../checked.sarif ../merged.sarif; cat ../checked.sarif"#
+        );
+        let outcome = script(folder.path(), &steps);
+        assert!(outcome.succeeded(), "{outcome}");
+        serde_json::from_str::<serde_json::Value>(&outcome.stdout).unwrap()["runs"][0]["results"].take()
+    };
+    let (before, after) = (results(":"), results("echo; echo '/* New. */'"));
+    let place = |results: &serde_json::Value| results[0]["locations"][0]["physicalLocation"].clone();
+    assert_eq!([&before[0]["ruleId"], &before[0]["level"]], ["stale-on-host", "error"]);
+    assert_eq!(place(&before)["artifactLocation"]["uri"], "l%27%C3%A9t%C3%A9%20%231/%22a%22.c");
+    assert_eq!([&place(&before)["region"]["startLine"], &place(&after)["region"]["startLine"]], [6, 8]);
+    assert!(before[0]["partialFingerprints"]["ferry/v1"].is_string());
+    assert_eq!(before[0]["partialFingerprints"], after[0]["partialFingerprints"]);
 }
 
 #[test]
