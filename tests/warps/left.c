@@ -30,6 +30,10 @@ int main(int argc, char **argv) {
   EXPECT(a[1] == 0);
 #pragma omp target teams distribute parallel for schedule(static, 3) // a schedule other
   LOOP a[i] = 1;
+#pragma omp target teams distribute parallel for // narrower than `int`
+  for (short i = 0; i < (short)n; i++) a[i] = 1;
+#pragma omp target teams distribute parallel for // narrower than `int`
+  for (unsigned char i = 0; i < (unsigned char)n; i++) a[i] = 1;
 #pragma omp target teams distribute parallel for schedule(dynamic) // a schedule other
   LOOP a[i]++;
 #pragma omp target teams distribute parallel for simd // simd

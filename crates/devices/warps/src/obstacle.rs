@@ -12,6 +12,8 @@ pub enum Obstacle {
     NumTeams,
     #[error("it has a schedule other than plain `static`, or reads the number of its team or thread")]
     Schedule,
+    #[error("its loop variable is narrower than `int`")]
+    NarrowCounter,
     #[error("it has a loop or a call between `teams` and `parallel`, as for an array in `firstprivate` or `reduction`")]
     TeamCode,
     #[error("it reduces a type narrower than 32 bits, or with an operator other than + * min max & | ^")]

@@ -79,6 +79,11 @@ impl<'a> Schedule<'a> {
         self.answer("%teams", "%team", edits)?;
         let first = self.quotient.0.min(self.remainder.0);
         let copies = flow.closure(self.counts.iter().chain(&self.numbers).map(|(_, it)| it.operand(0)), is_copy);
+        // GCC cuts the team's number to the width of the loop variable, and a grid has more teams than fit 16 bits.
+        let is_narrow = |it: &Instruction| it.opcode.split('.').any(|part| matches!(part, "u8" | "s8" | "u16" | "s16"));
+        if flow.sites().any(|(_, it)| copies.contains(it.operand(0)) && is_copy(it) && is_narrow(it)) {
+            return Err(Obstacle::NarrowCounter);
+        }
         let mut recall = Vec::new();
         for (index, it) in flow.sites().filter(|(_, it)| copies.contains(it.operand(0)) && it.results() == 1) {
             if flow.only_writer(it.operand(0)).is_none() || index < first && flow.has_label_between(index, first) {

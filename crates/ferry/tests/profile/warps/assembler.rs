@@ -20,7 +20,7 @@ fn tool(name: &str) -> Command {
 }
 
 /// Links the rewritten image of a program. Returns each kernel's registers.
-fn link(program: &Path, architecture: &str) -> BTreeMap<String, u32> {
+pub fn link(program: &Path, architecture: &str) -> BTreeMap<String, u32> {
     let (bytes, desk) = (std::fs::read(program).unwrap(), Desk::new());
     let units: Vec<&[u8]> = bytes.split(|&byte| byte == 0).filter(|it| it.starts_with(b"// BEGIN PREAMBLE")).collect();
     let mut linker = tool("nvlink");

@@ -112,6 +112,9 @@ fn random_loops_give_the_same_results_filled_not_filled_and_on_the_host() {
             build_with(&Toolchain::find().unwrap(), desk.path("random.c"), &[["-O2", "-O3"][seed as usize % 2]]);
         let (filled, lines) = kernels(&program, &[]);
         assert!(lines.iter().filter(|line| obstacle(line).is_none()).count() > KERNELS / 2, "seed {seed}: {filled}");
+        if testkit::is_installed("python3") {
+            super::assembler::link(&program, "sm_75");
+        }
         for (device, fills) in [("ptx", "on"), ("ptx", "off"), ("host", "off")] {
             let mut command = desk.command(&format!("run --device {device}"));
             let other = command.arg(&program).env("FERRY_FILL_WARPS", fills).run_within(LIMIT).unwrap();
