@@ -1,0 +1,5 @@
+// The same with many host threads.
+// devices: twin
+// run: OMP_NUM_THREADS=32
+// run: OMP_NUM_THREADS=256
+#include "offload-acc-async.c"
