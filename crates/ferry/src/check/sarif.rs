@@ -10,7 +10,7 @@ use report::path;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::coverage;
+use super::{coverage, show};
 use crate::locations::Locations;
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
@@ -47,7 +47,6 @@ pub fn of(report: &Report) -> Value {
 }
 
 fn result(finding: &Finding, fingerprint: String) -> Value {
-    let variable = finding.variable.as_ref().map(|name| format!("`{name}`: ")).unwrap_or_default();
     let help = finding.help.as_ref().map(|help| format!("\nhelp: {help}")).unwrap_or_default();
     let related = finding.related.iter().enumerate().filter_map(|(id, related)| {
         Some(json!({ "id": id, "physicalLocation": physical(&related.place)?, "message": message(&related.message) }))
@@ -55,7 +54,7 @@ fn result(finding: &Finding, fingerprint: String) -> Value {
     json!({
         "ruleId": finding.kind,
         "level": finding.severity,
-        "message": message(&format!("{variable}{}{help}", finding.message)),
+        "message": message(&(show::headline(finding) + &help)),
         "locations": Vec::from_iter(physical(&finding.place).map(|place| json!({ "physicalLocation": place }))),
         "relatedLocations": Vec::from_iter(related),
         "occurrenceCount": finding.count.max(1),

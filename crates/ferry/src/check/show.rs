@@ -18,10 +18,14 @@ fn remarks(finding: &Finding) -> impl Iterator<Item = String> {
         .chain((repeats > 0).then(|| format!("with {repeats} repeat{0} or consequence{0}", plural(repeats))))
 }
 
+pub(super) fn headline(finding: &Finding) -> String {
+    let variable = finding.variable.as_ref().map(|name| format!("`{name}`: ")).unwrap_or_default();
+    format!("{variable}{}", finding.message)
+}
+
 fn finding(finding: &Finding, places: &mut Locations) -> String {
     let level = if finding.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
-    let variable = finding.variable.as_ref().map(|name| format!("`{name}`: ")).unwrap_or_default();
-    let title = level.primary_title(printable(&format!("{variable}{}", finding.message))).id(finding.kind.to_string());
+    let title = level.primary_title(printable(&headline(finding))).id(finding.kind.to_string());
     let mut groups = vec![with_place(Group::with_title(title), &finding.place, AnnotationKind::Primary, places)];
     for related in finding.related.iter().filter(|related| {
         related.place.line.is_none()

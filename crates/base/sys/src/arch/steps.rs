@@ -60,6 +60,13 @@ pub enum Flow {
     Trap,
 }
 
+impl Flow {
+    /// Where a direct jump or a branch leads.
+    pub fn destination(self) -> Option<usize> {
+        if let Self::Branch(addr) | Self::Jump(Target::Code(addr)) = self { Some(addr) } else { None }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Step {
     pub addr: usize,

@@ -49,10 +49,10 @@ impl Code {
         is_readable.then(|| unsafe { host_memory::bytes(range) })
     }
 
-    /// Those of the function that has the instruction at `addr`.
+    /// Those of the function in which an instruction starts at `addr`.
     pub fn steps_around(&self, addr: usize) -> Option<Vec<Step>> {
         let function = self.functions.holding(HostAddr(addr))?;
-        Some(steps(&self.bytes(function)?, function.start.0))
+        Some(steps(&self.bytes(function)?, function.start.0)).filter(|part| index_in(part, addr).is_some())
     }
 
     pub fn is_function(&self, addr: usize) -> bool {
@@ -109,22 +109,23 @@ impl Code {
             }
         };
         // A table has no mark at its end, so the last few entries may belong to none.
-        let is_in = |part: &[Step], addr: &usize| part.binary_search_by_key(addr, |step| step.addr).is_ok();
-        let is_step =
-            |addr: &usize| is_in(function, addr) || self.steps_around(*addr).is_some_and(|part| is_in(&part, addr));
+        let is_step = |&addr: &usize| index_in(function, addr).is_some() || self.steps_around(addr).is_some();
         let entries = |&table: &usize| (0..).map_while(move |index| entry(table, index).filter(is_step));
         let cases: Vec<usize> = tables.iter().filter(|&&table| self.holds(table)).flat_map(entries).collect();
         // Otherwise it is a table of functions.
-        if cases.iter().any(|addr| is_in(function, addr)) { cases } else { Vec::new() }
+        if cases.iter().any(|&addr| index_in(function, addr).is_some()) { cases } else { Vec::new() }
     }
 
     /// Whether the code around `addr` is `part` or has a jump into it, as the unlikely blocks of a loop's function have.
     fn leads_back(&self, addr: usize, part: &[Step]) -> bool {
-        let is_inside = |addr| part.binary_search_by_key(&addr, |step| step.addr).is_ok();
-        let jumps_in =
-            |step: &Step| matches!(step.flow, Flow::Branch(to) | Flow::Jump(Target::Code(to)) if is_inside(to));
+        let is_inside = |addr| index_in(part, addr).is_some();
+        let jumps_in = |step: &Step| step.flow.destination().is_some_and(is_inside);
         is_inside(addr) || self.steps_around(addr).is_some_and(|other| other.iter().any(jumps_in))
     }
+}
+
+fn index_in(part: &[Step], addr: usize) -> Option<usize> {
+    part.binary_search_by_key(&addr, |step| step.addr).ok()
 }
 
 pub struct Node {
@@ -145,7 +146,7 @@ impl Graph {
             if nodes.contains_key(&addr) {
                 continue;
             }
-            let find = |part: &[Step]| part.binary_search_by_key(&addr, |step| step.addr).ok();
+            let find = |part: &[Step]| index_in(part, addr);
             if !parts.iter().any(|part| find(part).is_some()) {
                 parts.push(code.steps_around(addr)?);
             }

@@ -44,11 +44,11 @@ pub fn walk(code: &Code, region: Option<&Graph>, entry: usize) -> Findings {
             continue;
         }
         match if part_of.len() < MOST_STEPS { code.steps_around(addr) } else { None } {
-            Some(part) if part.iter().any(|step| step.addr == addr) => {
+            Some(part) => {
                 part_of.extend(part.iter().map(|step| (step.addr, part[0].addr)));
                 (0..part.len()).for_each(|index| walk.visit(&part, index, is_own));
             }
-            _ => walk.found.has_unknown_code = true,
+            None => walk.found.has_unknown_code = true,
         }
     }
     walk.found.may_need_more_stack |= is_recursive(&walk.edges, &part_of);
@@ -124,8 +124,9 @@ impl Walk<'_> {
 
     fn note_import(&mut self, name: &str, part: &[Step], index: usize, is_own: bool) {
         let found = &mut self.found;
-        found.synchronises |= imports::may_synchronise(name);
-        found.may_need_more_stack |= imports::may_synchronise(name) && !name.starts_with("GOMP_");
+        let may_synchronise = imports::may_synchronise(name);
+        found.synchronises |= may_synchronise;
+        found.may_need_more_stack |= may_synchronise && !name.starts_with("GOMP_");
         found.depends_on_thread |= !imports::is_portable(name);
         found.catches_exceptions |= is_own && name == "__cxa_begin_catch";
         found.asks_for_team |= name.starts_with("omp_get_team_num");
@@ -138,9 +139,7 @@ impl Walk<'_> {
 
 /// The third argument of the call at `index`.
 fn threads_asked(function: &[Step], index: usize) -> Forks {
-    let is_joined_at = |addr| {
-        function.iter().any(|step| matches!(step.flow, Flow::Branch(to) | Flow::Jump(Target::Code(to)) if to == addr))
-    };
+    let is_joined_at = |addr| function.iter().any(|step| step.flow.destination() == Some(addr));
     let mut block =
         function[..index].iter().rev().take_while(|step| step.flow == Flow::Next && !is_joined_at(step.next));
     match block.find(|step| step.writes.contains(&Place::Register(ARGUMENTS[2]))).map(|step| step.outcome) {

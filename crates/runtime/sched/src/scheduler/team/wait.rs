@@ -168,7 +168,7 @@ impl TaskWait<'_> {
         let (member, eligible) = (self.member, self.eligible);
         let board = &member.team.shape().board;
         let stands_by_early = matches!(eligible, Eligible::Any) && !board.hierarchy.is_flat();
-        let (mut next_look, mut next_search, mut gap, mut looks) = (back_off.next_look(), 0, SHORTEST_GAP, 0);
+        let (mut next_look, mut searched_at, mut gap, mut looks) = (back_off.next_look(), 0, SHORTEST_GAP, 0);
         let mut found = None;
         while found.is_none() && !(self.awaited.is_done)() {
             let now = ticks();
@@ -179,9 +179,10 @@ impl TaskWait<'_> {
             }
             // The second test is for a clock that jumped back when the thread moved to another processor.
             if now >= next_look || next_look - now > LONGEST_DELAY {
-                if looks == 0 || now.abs_diff(next_search) > SEARCH_INTERVAL {
-                    found = if looks == 0 { None } else { self.run_errand(Errand::Anywhere) };
-                    next_search = now;
+                if looks == 0 {
+                    searched_at = now;
+                } else if now.abs_diff(searched_at) > SEARCH_INTERVAL {
+                    (found, searched_at) = (self.run_errand(Errand::Anywhere), now);
                 }
                 if found.is_none() && !self.is_standing_by {
                     found = member.look(eligible, looks);
